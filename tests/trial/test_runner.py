@@ -42,10 +42,13 @@ def test_a_new_runtime_needs_only_its_class_and_its_entry(index, project, monkey
         def rerun(self, argv, cwd, files, gpus):
             return ["bare", *argv]
 
+    class Interpreters:
+        has, runtime = staticmethod(bool), Bare
+
     index.add("demo", "1.0")
     index.add("demo", "1.1", "import missing")
     project.write("repro.py", "import os; os.environ['BARE']; import demo")
-    monkeypatch.setattr(runtimes, "CONTAINER_RUNTIMES", {"env": Bare})
+    monkeypatch.setattr(runtimes, "ENGINES", {"env": Interpreters})
     monkeypatch.chdir(project.folder)
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)

@@ -17,6 +17,9 @@ from envdoc.trial.options import TrialOptions
 if TYPE_CHECKING:
     from envdoc.trial.schedulers.interface import Scheduler
 
+runtime_option = option(
+    "--runtime", "NAME", "docker, podman or apptainer. Default: whichever works."
+)
 _OPTIONS = (
     python_option,
     option("--with with_", "REQ", "Install this too.", multiple=True),
@@ -34,6 +37,7 @@ _OPTIONS = (
     option("--pass-at", "SERVICE", "A run passes when about to change this.", multiple=True),
     flag("--docker", "Rebuild your packages in the official Python image."),
     option("--image", "IMAGE", "Run in this image, on top of its packages."),
+    runtime_option,
     option("--gpus", "GPUS", "GPUs for containers: all, 2 or device=0,1."),
     option("--mount mounts", "HOST[:PATH][:ro]", "Show a folder to containers.", multiple=True),
     option("--timeout", "TIME", "A run that takes longer has failed."),

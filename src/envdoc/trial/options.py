@@ -48,6 +48,7 @@ class TrialOptions:
     ask: "Ask | None" = None  # about any other service; without it, reaching one is an error
     docker: bool = False
     image: str | None = None
+    runtime: str | None = None
     gpus: str | None = None
     mounts: Sequence[str] = ()
     timeout: str | None = None
@@ -92,6 +93,7 @@ class TrialOptions:
             repro=repro,
             user=user,
             index=self._index(wanted, user.python.prefix, say),
+            runtime=self.runtime,
             mounts=mounts,
             gpus=self.gpus,
             jobs=self.jobs,

@@ -38,6 +38,7 @@ from envdoc.trial.outcome import Environment, Trial, Untestable, conditions
 from envdoc.trial.outside import Consent
 from envdoc.trial.repro import Repro
 from envdoc.trial.runtimes.container import Mount, NoSuchImage, mounts_for
+from envdoc.trial.runtimes.interface import Engine
 from envdoc.trial.runtimes.local import Local
 from envdoc.trial.schedulers.direct import Direct
 from envdoc.trial.schedulers.interface import Scheduler
@@ -57,6 +58,7 @@ class RunnerSettings:
     repro: Repro
     user: Inventory
     index: IndexSettings
+    runtime: str | None  # the container engine's name
     mounts: Sequence[Mount]
     gpus: str | None
     jobs: int
@@ -85,6 +87,7 @@ class RealRunner:
         self.logs, self.resumed = str(self.journal.folder), self.journal.resumed
         self._outputs = KeptOutputs(self.journal.folder)
         self._prepared: set[str] = set()  # paths that each view must be ready for
+        self._engine: Engine | None = None
         self._environments = Environments(self.user, self._open_host)
         self._exit.push(lambda kind, *_: self._environments.close(finished=kind is None))
         self._scheduler = settings.scheduler() if settings.scheduler else Direct(settings.gpus)
@@ -267,7 +270,8 @@ class RealRunner:
         mounts = mounts_for(self._projects, prefix, self.index.folders, self._settings.mounts)
         outputs = str(self._outputs.folder)
         mounts.append(Mount(outputs, outputs, only_for_runs=True))
-        return BuildHost(runtimes.for_image(image, mounts, self._scheduler.is_remote), self.index)
+        self._engine = self._engine or runtimes.choose_engine(self._settings.runtime, image)
+        return BuildHost(self._engine.runtime(image, mounts, self._scheduler.is_remote), self.index)
 
     def _execute(
         self,

@@ -1,23 +1,42 @@
 """Where trials are built and run."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from envdoc.errors import EnvdocError
-from envdoc.trial.runtimes.container import Mount
 from envdoc.trial.runtimes.docker import Docker
-from envdoc.trial.runtimes.interface import Runtime
+from envdoc.trial.runtimes.interface import Engine
 
-# By the program that each needs, in order of preference. Each takes `for_image`'s arguments.
-CONTAINER_RUNTIMES: dict[str, Callable[[str, Sequence[Mount], bool], Runtime]] = {
-    "docker": Docker,
+# By the program that each needs, in order of preference.
+ENGINES: dict[str, Callable[[], Engine]] = {
+    "docker": lambda: Docker("docker"),
+    "podman": lambda: Docker("podman"),
 }
 
 
-def for_image(image: str, mounts: Sequence[Mount], shared: bool) -> Runtime:
-    """`shared` says that other machines must see the store too. Raises NoSuchImage."""
-    for program, runtime in CONTAINER_RUNTIMES.items():
-        if shutil.which(program):
-            return runtime(image, mounts, shared)
-    names = " or ".join(f"`{program}`" for program in CONTAINER_RUNTIMES)
-    raise EnvdocError(f"cannot use containers: there is no {names} on PATH")
+def choose_engine(name: str | None = None, image: str | None = None) -> Engine:
+    """The one that `--runtime` names, else the first that works. One that has `image` goes first.
+
+        engine = choose_engine(options.runtime)
+        engine.tags("pytorch/pytorch")
+
+    Keep to one engine through a search, or it is one more difference between the trials.
+    """
+    if name and name not in ENGINES:
+        raise EnvdocError(f"`--runtime` takes {', '.join(ENGINES)}, not `{name}`")
+    names = [name] if name else list(ENGINES)
+    working, faults = [], []
+    for program in filter(shutil.which, names):
+        try:
+            engine = ENGINES[program]()
+        except EnvdocError as fault:
+            faults.append(fault)
+            continue
+        if not image or engine.has(image):
+            return engine
+        working.append(engine)
+    if working:
+        return working[0]
+    said = "; ".join(map(str, faults))
+    said = said or f"there is no {' or '.join(f'`{each}`' for each in names)} on PATH"
+    raise EnvdocError(f"cannot use containers: {said}", hint=faults[0].hint if faults else None)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from envdoc.cache import cache_folder, hold, volume_marker
 from envdoc.cache.standalone.evidence import VOLUME_STORE
@@ -25,19 +26,87 @@ _HINTS = {
 
 
 class Docker:
+    """An Engine. `program` is `docker`, or `podman`, which takes the same commands."""
+
+    def __init__(self, program: str) -> None:
+        self.name = program
+        try:
+            info = self.ask("info", "--format={{json .}}")
+            self.is_podman = "podman" in self.ask("version").lower()  # it may be named `docker`
+        except EnvdocError as error:
+            raise EnvdocError(
+                f"no answer from the {program.title()} engine ({error})",
+                hint=f"start it, and check that `{program} info` works for this user",
+            ) from None
+        self.is_rootless = bool(re.search('name=rootless|"rootless":true', info))
+
+    def tags(self, repository: str) -> list[str]:
+        listed = self.ask("images", "--format={{.Tag}}", "--", repository).split()
+        tags = [tag for tag in dict.fromkeys(listed) if tag != "<none>"]
+        # Podman also lists other repositories whose names end alike.
+        return [tag for tag in tags if not self.is_podman or self._find(f"{repository}:{tag}")]
+
+    def has(self, image: str) -> bool:
+        return bool(self._find(self.local_variant(image)))
+
+    def variables(self, image: str) -> dict[str, str]:
+        config = self.inspect(self.local_variant(image)).get("Config") or {}
+        return dict(text.partition("=")[::2] for text in config.get("Env") or ())
+
+    def runtime(self, image: str, mounts: Sequence[Mount], shared: bool) -> "Container":
+        return Container(self, image, mounts, shared)
+
+    def local_variant(self, image: str) -> str:
+        """For `python:3.11`, one such as `python:3.11.9-slim` that is here and spares a pull."""
+        if not re.fullmatch(r"python:[\d.]+", image):
+            return image
+        here = [f"python:{tag}" for tag in self.tags("python")]
+        variant = re.compile(rf"{re.escape(image)}(\.\d+)?(-(?!alpine|windows)[\w-]+)?")
+        return min(filter(variant.fullmatch, here), key=len, default=image)
+
+    def inspect(self, image: str) -> dict[str, Any]:
+        if details := self._find(image):
+            return details
+        with contextlib.suppress(EnvdocError):
+            self.ask("pull", "--quiet", "--", image, timeout=_PULL_SECONDS)
+        if details := self._find(image):
+            return details
+        raise NoSuchImage(
+            f"there is no image `{image}` here, and it could not be pulled",
+            hint=f"`{self.name} pull {image}` shows why; `{self.name} images` lists what is here",
+        )
+
+    def ask(self, *words: str, timeout: float = 120) -> str:
+        try:
+            done = capture([self.name, *words], timeout=timeout)
+        except OSError as error:
+            raise EnvdocError(f"cannot run `{self.name}`: {error.strerror}") from None
+        if done.returncode:
+            raise EnvdocError(f"`{self.name} {words[0]}` failed: {done.stderr.strip()}")
+        return done.stdout
+
+    def _find(self, image: str) -> dict[str, Any] | None:
+        try:
+            details: dict[str, Any] = json.loads(self.ask("image", "inspect", "--", image))[0]
+        except EnvdocError:
+            self.ask("version")  # an engine that has gone says nothing of the image
+            return None
+        return details
+
+
+class Container:
     is_local = False
     store = VOLUME_STORE
 
-    def __init__(self, image: str, mounts: Sequence[Mount], shared: bool) -> None:
-        self._is_podman = "podman" in _docker("version").lower()
-        self._name = _local_variant(image)
-        details = json.loads(_inspect(self._name))[0]
+    def __init__(self, engine: Docker, image: str, mounts: Sequence[Mount], shared: bool) -> None:
+        self._program, self._is_podman = engine.name, engine.is_podman
+        self._name = engine.local_variant(image)
+        details = engine.inspect(self._name)
         self.platform: str = details["Id"]
         self.python = "python3"
         self._image_user = ((details.get("Config") or {}).get("User") or "root").partition(":")[0]
         # Under a rootless engine, root in the container is the user already.
-        rootless = re.search('name=rootless|"rootless":true', _docker("info", "-f", "{{json .}}"))
-        self._ids = (0, 0) if rootless else (os.getuid(), os.getgid())
+        self._ids = (0, 0) if engine.is_rootless else (os.getuid(), os.getgid())
         # The host's network reaches its proxies and indexes. Relabelling would change user files.
         self._options = ["--network=host", "--security-opt=label=disable"]
         self._options += [_bind(mount) for mount in mounts if not mount.only_for_runs]
@@ -93,7 +162,7 @@ class Docker:
 
     def _run(self, *words: str) -> list[str]:
         return [
-            "docker",
+            self._program,
             "run",
             "--rm",
             "--entrypoint=",
@@ -109,53 +178,16 @@ def volume_name() -> str:
 
 
 def volume_size() -> int | None:
-    volumes = json.loads(_docker("system", "df", "--verbose", "--format={{json .Volumes}}"))
+    volumes = json.loads(
+        Docker("docker").ask("system", "df", "--verbose", "--format={{json .Volumes}}")
+    )
     sizes = (volume["Size"] for volume in volumes or () if volume["Name"] == volume_name())
     size = re.match(r"([\d.]+)([kMGT]?)B", next(sizes, ""))  # in powers of 1,000
     return round(float(size[1]) * 1000 ** " kMGT".index(size[2])) if size else None
 
 
 def remove_volume() -> None:
-    _docker("volume", "rm", volume_name())
-
-
-def _docker(*words: str, timeout: float = 120) -> str:
-    try:
-        done = capture(["docker", *words], timeout=timeout)
-    except OSError as error:
-        raise EnvdocError(f"cannot run `docker`: {error.strerror}") from None
-    said = done.stderr.strip()
-    if done.returncode and "Error response from daemon" in said:
-        raise EnvdocError(f"`docker {words[0]}` failed: {said}")
-    if done.returncode:
-        raise EnvdocError(
-            f"cannot use containers: no answer from the Docker engine ({said})",
-            hint="start it, and check that `docker info` works for this user",
-        )
-    return done.stdout
-
-
-def _inspect(image: str) -> str:
-    with contextlib.suppress(EnvdocError):
-        return _docker("image", "inspect", "--", image)
-    try:
-        _docker("pull", "--quiet", "--", image, timeout=_PULL_SECONDS)
-    except EnvdocError:
-        _docker("version")  # an engine that has gone says nothing of the image
-        raise NoSuchImage(
-            f"there is no image `{image}` here, and it could not be pulled",
-            hint=f"`docker pull {image}` shows why; `docker images` lists what is here",
-        ) from None
-    return _docker("image", "inspect", "--", image)
-
-
-def _local_variant(image: str) -> str:
-    """For `python:3.11`, one such as `python:3.11.9-slim` that is here and spares a pull."""
-    if not re.fullmatch(r"python:[\d.]+", image):
-        return image
-    tags = _docker("images", "--format=python:{{.Tag}}", "python").split()
-    variant = re.compile(rf"{re.escape(image)}(\.\d+)?(-(?!alpine|windows)[\w-]+)?")
-    return min(filter(variant.fullmatch, tags), key=len, default=image)
+    Docker("docker").ask("volume", "rm", volume_name())
 
 
 def _bind(mount: Mount) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from envdoc.process.channel import Channel, compiled
+from envdoc.trial.runtimes.container import Mount
 
 # A worker's code. It needs only the standard library of Python 3.8.
 WORKER_FILES = (
@@ -28,7 +29,7 @@ class Runtime(Protocol):
 
     Building and running are calls to such a worker, so they are the same in every runtime. A
     Runtime holds nothing open and can be pickled: a Scheduler may take it to another machine and
-    call `open` there. To add one, write its class and list it in `runtimes/__init__.py`.
+    call `open` there.
     """
 
     is_local: bool  # a worker sees this machine's files, variables and Pythons
@@ -41,6 +42,27 @@ class Runtime(Protocol):
 
     def rerun(self, argv: list[str], cwd: str, files: list[str], gpus: str | None) -> list[str]:
         """The command that runs `argv` here from the user's shell, able to read `files`."""
+
+
+class Engine(Protocol):
+    """A program that keeps images and starts containers. Making one checks that it works here.
+
+    To add one, write its class and list it in `runtimes/__init__.py`.
+    """
+
+    name: str  # as `--runtime` spells it
+
+    def tags(self, repository: str) -> list[str]:
+        """Those that are here, in no order."""
+
+    def has(self, image: str) -> bool:
+        """Whether it can be used without a pull."""
+
+    def variables(self, image: str) -> dict[str, str]:
+        """Those that the image itself sets. It is pulled if need be; raises NoSuchImage."""
+
+    def runtime(self, image: str, mounts: Sequence[Mount], shared: bool) -> Runtime:
+        """Pulls likewise. `shared` says that other machines must see the store too."""
 
 
 def start_worker(name: str, python: Sequence[str]) -> Channel:
