@@ -112,18 +112,42 @@ SILENT_BREAKS = {
         "import kit as k\nassert k.mode(1)",
         "`mode` changed the default of `keep` from `1` to `0`; repro.py calls it",
     ),
-    "traceback": (
+    "failing line": (
         {"kit/a.py": "def mean(xs):\n    return sum(xs) / max(len(xs), 1)"},
         {"kit/a.py": "\n\ndef mean(xs):\n    return sum(xs) / len(xs)"},
         "from kit.a import mean\nmean([])",
-        "`mean`, which is in the traceback, changed",
+        "the line of `mean` in which the error arose changed",
     ),
-    "called": (
-        {"kit/a.py": "def scale(x):\n    return x"},
-        {"kit/a.py": "def scale(x):\n    return x * 2"},
-        "from kit.a import scale\nassert scale(1) == 1",
-        "`scale`, which repro.py calls, changed",
+    "a default that the error names": (
+        {"kit/a.py": "def load(as_dict=0): return as_dict"},
+        {"kit/a.py": "def load(as_dict=1): return as_dict"},
+        "from kit.a import load\nx = load()\nassert not x, 'as_dict is on'",
+        "`load` changed the default of `as_dict` from `0` to `1`; repro.py calls it",
     ),
+}
+# Each differs in code that the failing run goes through, or that the repro uses.
+UNTIED = {
+    "an outer frame": (
+        "def f(x):\n    return 1 / x\ndef g(x):\n    return f(x)",
+        "def f(x):\n    return 1 / x\ndef g(x):\n    print(x)\n    return f(x=x)",
+        "kit.a.g(0)",
+    ),
+    "another line of the innermost frame": (
+        "def f(x):\n    y = 1\n    return y / x",
+        "def f(x):\n    y = 2\n    return y / x",
+        "kit.a.f(0)",
+    ),
+    "an annotation on the failing line": (
+        "def f(x):\n    y: int = 1 / x",
+        "def f(x):\n    y: float = (1 /\n        x)",
+        "kit.a.f(0)",
+    ),
+    "a default of something that was called": (
+        "def f(x, loss=0):\n    return 1 / x",
+        "def f(x, loss=1):\n    return 1 / x",
+        "kit.a.f(1)\nassert False, 'the loss is off'",
+    ),
+    "a patch": (UNPAD + FORWARD, UNPAD, "kit.a.unpad = 1\n1 / 0"),
 }
 
 
@@ -138,6 +162,31 @@ def test_the_change_behind_a_failure_is_the_only_clue(releases, case):
     before, after = releases(old, new)
     clues = explain(before, after, failure=failure_of(after, repro), clients={"repro.py": repro})
     assert [clue.summary for clue in clues] == [summary]
+
+
+@pytest.mark.parametrize("case", UNTIED)
+def test_a_change_that_is_not_tied_to_the_error_is_no_clue(releases, case):
+    *texts, repro = UNTIED[case]
+    before, after = releases(*({"kit/a.py": text} for text in texts))
+    repro = f"import kit.a\n{repro}"
+    assert explain(before, after, failure=failure_of(after, repro), clients={"r": repro}) == []
+
+
+def test_a_raise_that_only_moved_is_no_clue(releases):
+    code = "def check():\n    raise ValueError('no template is set')"
+    before, after = releases({"kit/a.py": "", "kit/b.py": code}, {"kit/a.py": code})
+    failure = failure_of(after, "import kit.a\nkit.a.check()")
+    assert explain(before, after, failure=failure, clients={}) == []
+
+
+def test_new_annotations_are_kept_out_of_a_signature_diff(releases):
+    before, after = releases(
+        {"kit/a.py": "def load(\n    path: str,\n    fast: int = 1,\n): pass"},
+        {"kit/a.py": "def load(\n    path: 'str | None',\n): pass"},
+    )
+    failure = failure_of(after, "import kit.a\nkit.a.load('', fast=1)")
+    (clue,) = explain(before, after, failure=failure, clients={})
+    assert clue.diff == " def load(\n     path,\n-    fast=1,\n ):"
 
 
 @pytest.mark.parametrize("case", BREAKS)
@@ -248,12 +297,12 @@ def test_a_fix_is_told_forwards(releases):
         "import sys\nsys.modules['kit.llama'].unpad = mine",
     ],
 )
-def test_a_patch_that_stopped_applying_is_found_though_no_error_names_it(releases, patch):
+def test_a_patch_that_stopped_applying_is_found(releases, patch):
     sites = releases(
         {"kit/llama.py": UNPAD + FORWARD},
         {"kit/llama.py": "from .utils import forward", "kit/utils.py": UNPAD + FORWARD},
     )
-    (clue,) = explain(*sites, failure=CRASH, clients={"trainer/patch.py": patch})
+    (clue,) = explain(*sites, failure=CRASH, clients={"trainer/patch.py": patch}, topics=["unpad"])
     assert clue.summary == (
         "`unpad` left kit/llama.py and is now in kit/utils.py; trainer/patch.py patches it"
     )
@@ -264,7 +313,9 @@ def test_a_patched_name_that_is_still_there_but_no_longer_called(releases):
         {"kit/llama.py": UNPAD + FORWARD},
         {"kit/llama.py": UNPAD + FORWARD.replace("unpad", "fast")},
     )
-    (clue,) = explain(*sites, failure=CRASH, clients={"p": "import kit\nkit.llama.unpad = 1"})
+    (clue,) = explain(
+        *sites, failure=CRASH, clients={"p": "import kit\nkit.llama.unpad = 1"}, topics=["unpad"]
+    )
     assert "`unpad` is still in kit/llama.py but no longer used there" in clue.summary
     assert "+    return fast(mask)" in clue.diff
 

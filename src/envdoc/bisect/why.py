@@ -1,19 +1,16 @@
 """Why a release changed the outcome: what an experiment proves, or else what its files suggest."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
 from envdoc import explain
 from envdoc.bisect.cause import Cause
+from envdoc.bisect.clients import clients_of
 from envdoc.bisect.proof import Proof, prove
 from envdoc.bisect.result import Why
 from envdoc.bisect.tester import Tester
 from envdoc.explain import Clue
-from envdoc.trial.owners import packages_in, project_sources
 from envdoc.trial.runner import Runner
-
-_MOST_CLIENTS = 200
 
 
 def explain_all(causes: Sequence[Cause], tester: Tester, *, is_asked: bool) -> list[Why | None]:
@@ -45,8 +42,10 @@ def _why(cause: Cause, runner: Runner, proof: Proof | None) -> Why | None:
     # The Python frames above a crash are seldom where it comes from.
     is_cleared = failure.kind == "signal" or (proof and proof.clears_python)
     if cause.is_explained or not is_cleared:
-        clients = _clients(cause, runner)
-        read = explain.explain(old, new, failure=failure, clients=clients, fixed=fixed)
+        clients = clients_of(cause, runner)
+        read = explain.explain(
+            old, new, failure=failure, clients=clients, fixed=fixed, topics=_changed_words(clues)
+        )
         clues = _combined(clues, read, is_explained=cause.is_explained)
     return Why(
         proved=is_proved,
@@ -68,9 +67,7 @@ def _combined(proved: list[Clue], read: list[Clue], *, is_explained: bool) -> li
     near = [clue for clue in read if clue.path in {each.path for each in proved}]
     if is_explained:  # they name what the error names, where the proof may only have its file
         return near or proved
-    lines = (line for clue in proved for line in clue.diff.splitlines())
-    changed = set(re.findall(r"\w+", " ".join(x for x in lines if x.startswith(("+", "-")))))
-    changed -= set(map(_subject, proved))
+    changed = _changed_words(proved)
     return proved + [
         Clue(f"perhaps that matters because {clue.summary}", clue.path)
         for clue in near
@@ -78,18 +75,12 @@ def _combined(proved: list[Clue], read: list[Clue], *, is_explained: bool) -> li
     ]
 
 
+def _changed_words(proved: list[Clue]) -> set[str]:
+    lines = (line for clue in proved for line in clue.diff.splitlines())
+    changed = re.findall(r"\w+", " ".join(x for x in lines if x.startswith(("+", "-"))))
+    return set(changed) - set(map(_subject, proved))
+
+
 def _subject(clue: Clue) -> str:
     """`c` for a summary that starts with `a.b.c`."""
     return match[1] if (match := re.match(r"`(?:\w+\.)*(\w+)`", clue.summary)) else ""
-
-
-def _clients(cause: Cause, runner: Runner) -> dict[str, str]:
-    """The repro, the project's code, and packages in the traceback, where they name the culprit."""
-    name, failing = cause.change.name, cause.failing
-    sources = project_sources(failing, runner)
-    for other in set(packages_in(cause.question.failure, failing, runner)) - {name}:
-        release = runner.installed_files(failing.setup, other)
-        sources |= {p: release.read(p) or "" for p in release.paths() if p.endswith(".py")}
-    mention = re.compile(rf"\b(?:{'|'.join(runner.modules(failing.setup)[name]) or name})\b")
-    clients = ((path, text) for path, text in sources.items() if mention.search(text))
-    return dict(itertools.islice(clients, _MOST_CLIENTS))

@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice, starmap
 
 from msgspec.structs import replace
 
 from envdoc.explain.clients import Reference, uses_in
-from envdoc.explain.clue import Clue, short_path
-from envdoc.explain.functions import body_change, call_change, raise_change, signature_change
+from envdoc.explain.clue import Clue
+from envdoc.explain.functions import call_change, line_change, raise_change, signature_change
 from envdoc.explain.names import module_change, name_change, use_change
 from envdoc.explain.presence import ABSENT
 from envdoc.explain.release import Callee, Place, ReleaseCode
@@ -19,6 +19,7 @@ from envdoc.trial.index.release_files import ReleaseFiles
 
 _MOST_CLUES = 3
 _MOST_NAMESAKES = 8
+_AS_CODE = r"""['"`](?:\w+\.)*(\w+)['"`]|\b(\w+)\(|\b(\w*_\w*)"""
 
 Clues = Iterator[Clue | None]
 
@@ -30,37 +31,43 @@ def explain(
     failure: Failure,
     clients: Mapping[str, str],
     fixed: bool = False,
+    topics: Collection[str] = (),
 ) -> list[Clue]:
-    """The changes that bear on a failure, best first.
+    """The changes that are tied to the error itself, best first.
 
     The failure is `before`'s if `fixed`. `clients` holds the source of the repro, and of
     other code that may import or patch the package, by the name to show. For "cannot import
     name 'unpad'", a clue may say "`unpad` left models/llama.py and is now in utils.py".
+
+    Between two big releases, something changes in most frames of a traceback and in much of what
+    clients use. So the former is no clue, and the latter only if the error or `topics` name it.
     """
     releases = _Releases(ReleaseCode(before), ReleaseCode(after), failure, fixed)
-    # What the error names comes first; then patches, the traceback, and what clients call.
     if named := _best(releases.named_by_error()):
         return named
     uses = [(client, use) for client, source in clients.items() for use in uses_in(source)]
-    clues = (
-        _best([*releases.raised(), *releases.patched(uses)])
-        or _best([*releases.used(uses), *releases.along_traceback()])
-        or releases.called(uses)
+    topics = {*topics, *releases.topics()}
+
+    def on_topic(clues: Clues) -> list[Clue]:
+        return [clue for clue in clues if clue and not _names_in(clue).isdisjoint(topics)]
+
+    return (
+        _best([*releases.raised(), *on_topic(releases.patched(uses))])
+        or _best(on_topic(releases.used(uses)))
+        or _best(releases.failing_line())
     )
-    # Beside a change to the very function that the error names, the others are noise.
-    called = re.findall(r"(\w+)\(\)", failure.message)
-    return [c for c in clues if any(f"{name}`" in c.summary for name in called)] or clues
 
 
-def _distinct(clues: Iterable[Clue | None]) -> list[Clue]:
-    distinct: dict[tuple[str, str], Clue] = {}
-    for clue in filter(None, clues):
-        distinct.setdefault((clue.path, clue.diff), clue)
-    return list(distinct.values())
+def _names_in(clue: Clue) -> set[str]:
+    """What changed, and its parameters. Their values do not count."""
+    return set(re.findall(r"(?<!from )(?<!to )`(?:\w+\.)*(\w+)`", clue.summary))
 
 
 def _best(clues: Iterable[Clue | None]) -> list[Clue]:
-    return _distinct(clues)[:_MOST_CLUES]
+    distinct: dict[tuple[str, str], Clue] = {}
+    for clue in filter(None, clues):
+        distinct.setdefault((clue.path, clue.diff), clue)
+    return list(distinct.values())[:_MOST_CLUES]
 
 
 def _credited(clue: Clue | None, client: str, use: Reference) -> Clue | None:
@@ -135,7 +142,8 @@ class _Releases:
         for frame in self.failure.frames[-1:]:
             failing, passing = self._at(frame)
             if failing and passing:
-                yield raise_change(failing, passing, frame.line, fixed=self.fixed)
+                homes = self.passing.defining(failing.name.partition(".")[0])
+                yield raise_change(failing, passing, frame.line, homes, fixed=self.fixed)
 
     def _ours(
         self, uses: list[tuple[str, Reference]], *verbs: str
@@ -165,28 +173,20 @@ class _Releases:
             if was and now and ABSENT in (was.presence, now.presence):
                 yield _credited(name_change(self.old, self.new, was, now), client, use)
 
-    def along_traceback(self) -> Clues:
-        frames = self.failure.frames
-        for frame, called in reversed(list(zip(frames, [*frames[1:], None], strict=False))):
-            if pair := self._in_order(frame):
-                callee = called.function if called else ""
-                yield (callee and call_change(*pair, callee)) or body_change(
-                    *pair, "which is in the traceback", frame.code.strip()
-                )
+    def failing_line(self) -> Clues:
+        for frame in self.failure.frames[-1:]:
             failing, passing = self._at(frame)
-            if failing and failing.function and not (passing and passing.function):
-                state = "is gone from" if self.fixed else "is new in"
-                summary = f"`{failing.name}`, which is in the traceback, {state} "
-                yield Clue(summary + short_path(failing.module.path), failing.module.path)
+            if failing and passing:
+                yield line_change(failing, passing, frame.line, fixed=self.fixed)
 
-    def called(self, uses: list[tuple[str, Reference]]) -> list[Clue]:
-        """Changed functions that clients call. When many changed, none of them stands out."""
-        clues = _distinct(
-            body_change(pair[0].place, pair[1].place, f"which {client} calls")
-            for client, use in self._ours(uses, "calls")
-            if (pair := self._callees(use.name, use.name))
-        )
-        return clues if len(clues) < _MOST_CLUES else []
+    def topics(self) -> Iterator[str]:
+        """What the message writes as code, and what a client calls on the line that failed."""
+        yield from self.failure.names
+        for quoted, called, joined in re.findall(_AS_CODE, self.failure.message[:1000]):
+            yield quoted or called or joined
+        for frame in self.failure.frames[-1:]:
+            if not self.failing.file(frame.site_path):
+                yield from re.findall(r"(\w+)\(", frame.code)
 
 
 def _relied_on(call: ast.Call, was: Callee, now: Callee) -> list[str]:

@@ -1,9 +1,11 @@
 """How a function that both releases have differs: its signature, calls, raises and body."""
 
-from collections.abc import Collection, Iterator
+import ast
+from collections.abc import Collection, Iterable, Iterator
 
 from envdoc.explain.clue import Clue, listed, short_diff, short_path
-from envdoc.explain.module import behaviour, calls, has_raise, last_name, raise_at, raise_words
+from envdoc.explain.definitions import essence
+from envdoc.explain.module import Module, calls, has_raise, last_name, raise_at, raise_words, span
 from envdoc.explain.release import Callee, Place
 from envdoc.explain.successor import notice_for_keyword
 
@@ -18,6 +20,8 @@ def signature_change(was: Callee, now: Callee, about: Collection[str] | None = N
         return None
     focus = next((name for name in about or () if old.get(name, 0) != new.get(name, 0)), "")
     diff = short_diff(_heading(was.place), _heading(now.place), focus)
+    if _is_annotated_anew(was.place, now.place):
+        diff = short_diff(_bare_heading(was), _bare_heading(now), focus)
     summary = f"`{now.place.name}` {' and '.join(changes[:3])}"
     notice = notice_for_keyword(was.place, focus) if focus and focus not in new else None
     if notice and notice.recommends:
@@ -49,6 +53,26 @@ def _heading(place: Place) -> list[str]:
     return place.module.lines[function.lineno - 1 : end]
 
 
+def _is_annotated_anew(was: Place, now: Place) -> bool:
+    def annotations(place: Place) -> dict[str, str]:
+        function = place.function
+        nodes = ast.walk(function.args) if function else ()
+        found = {each.arg: each.annotation for each in nodes if isinstance(each, ast.arg)}
+        found["return"] = function.returns if function else None
+        return {name: ast.dump(node) if node else "" for name, node in found.items()}
+
+    old, new = annotations(was), annotations(now)
+    return any(old[name] != new[name] for name in old.keys() & new.keys())
+
+
+def _bare_heading(callee: Callee) -> list[str]:
+    parameters = callee.signature.parameters.items()
+    lines = (
+        f"    {name}={default}," if default else f"    {name}," for name, default in parameters
+    )
+    return [f"def {callee.place.name.rpartition('.')[2]}(", *lines, "):"]
+
+
 def call_change(was: Place, now: Place, callee: str) -> Clue | None:
     """Arguments that a function's call to `callee` gained or lost."""
     old, new = calls(was.function, callee), calls(now.function, callee)
@@ -78,12 +102,18 @@ def call_change(was: Place, now: Place, callee: str) -> Clue | None:
     return Clue(summary, now.module.path, diff)
 
 
-def raise_change(failing: Place, passing: Place, line: int, *, fixed: bool) -> Clue | None:
-    """The `raise` that ended the run, if the passing release's file has none like it."""
+def raise_change(
+    failing: Place, passing: Place, line: int, homes: Iterable[Module], *, fixed: bool
+) -> Clue | None:
+    """The `raise` that ended the run, if the passing release has none like it.
+
+    It is sought in the same file, and in the `homes` from which its function may have moved.
+    """
     statement = raise_at(failing.module, line)
     if not statement or not statement.exc:
         return None
-    if not passing.module.tree or has_raise(passing.module.tree, raise_words(statement)):
+    files = [passing.module, *(homes if failing.name and not passing.function else ())]
+    if any(not each.tree or has_raise(each.tree, raise_words(statement)) for each in files):
         return None
     sides = [passing.module.code(passing.function)]
     sides.insert(0 if fixed else 1, failing.module.code(failing.function or statement))
@@ -94,8 +124,17 @@ def raise_change(failing: Place, passing: Place, line: int, *, fixed: bool) -> C
     return Clue(summary, failing.module.path, short_diff(sides[0], sides[1], focus))
 
 
-def body_change(was: Place, now: Place, role: str, focus: str = "") -> Clue | None:
-    if not was.function or not now.function or behaviour(was.function) == behaviour(now.function):
+def line_change(failing: Place, passing: Place, line: int, *, fixed: bool) -> Clue | None:
+    """The statement in which the error arose, if the passing release's function has none such."""
+    if not failing.function or not passing.function:
         return None
-    diff = short_diff(was.module.code(was.function), now.module.code(now.function), focus)
-    return Clue(f"`{now.name}`, {role}, changed", now.module.path, diff)
+    around = [s for s in ast.walk(failing.function) if isinstance(s, ast.stmt) and line in span(s)]
+    if isinstance(around[-1], ast.Raise):  # it may be only reworded
+        return None
+    focus = essence(ast.Module(around[-1:], [])).partition("\n")[0]
+    sides = [essence(each).splitlines() for each in (passing.function, failing.function)]
+    if not focus or any(focus in each for each in sides[0]):
+        return None
+    old, new = sides[:: -1 if fixed else 1]
+    summary = f"the line of `{failing.name}` in which the error arose changed"
+    return Clue(summary, failing.module.path, short_diff(old, new, focus))

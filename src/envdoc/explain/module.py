@@ -178,12 +178,6 @@ def calls(node: ast.AST | None, callee: str) -> list[ast.Call]:
     return [call for call in children if isinstance(call, ast.Call) and last_name(call) == callee]
 
 
-def behaviour(function: Function) -> list[str]:
-    """A function's statements, without its comments, layout and docstring."""
-    body = function.body[1:] if ast.get_docstring(function, clean=False) else function.body
-    return [ast.dump(statement) for statement in body]
-
-
 def raise_words(statement: ast.Raise) -> frozenset[str]:
     """What a `raise` says: its exception and the words of its message."""
     words = re.findall(r"\w+", " ".join(strings(statement)) or ast.unparse(statement))
