@@ -70,12 +70,20 @@ def test_a_third_value_of_a_metric_is_no_cure(why):
 
 
 @pytest.mark.slow
-def test_a_changed_import_is_narrowed_to_its_file(why):
+def test_a_changed_import_is_narrowed_to_its_line(why):
     files = {"demo/one.py": GOOD, "demo/four.py": BAD}
     old, new = (f"from .{name} import scale\n" for name in ("one", "four"))
-    reason = why(old + OLD, new + OLD, files=(files, files))
-    assert reason["proved"]
-    assert "+from .four import scale" in reason["clues"][0]["diff"]
+    reason = why(old + OLD, new + NEW, files=(files, files))
+    assert (reason["proved"], summaries(reason)) == (True, ["`scale` changed in demo/__init__.py"])
+    assert reason["clues"][0]["diff"] == "-from .one import scale\n+from .four import scale"
+
+
+@pytest.mark.slow
+def test_a_harmless_statement_is_not_blamed_for_what_an_annotation_did(why):
+    code = "import {}\ndef f(x: {}): pass\ndef loss(): return f.__annotations__['x']"
+    reason = why(code.format("os", 1), code.format("os, sys", 4))
+    assert summaries(reason) == ["demo/__init__.py changed"]
+    assert "+def f(x: 4):" in reason["clues"][0]["diff"]
 
 
 @pytest.mark.slow

@@ -8,7 +8,8 @@
 
 A function with a long diff is then searched in the same way, hunk by hunk.
 If no definitions mend it, all the Python files are put back. Either that fails too, and no Python
-is to blame, or steps 3 and 4 are done with whole files, which also covers imports and base classes.
+is to blame, or steps 3 and 4 are done with whole files and then with one file's statements, which
+covers imports, base classes, and what only one side defines.
 """
 
 import contextlib
@@ -16,9 +17,10 @@ import logging
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from envdoc.bisect.cause import Cause
+from envdoc.bisect.clients import clients_of
 from envdoc.bisect.mixtures import Edits, Mixtures, OutOfTime
 from envdoc.bisect.repeats import Disagreement, tally
 from envdoc.bisect.result import Entry
@@ -28,9 +30,10 @@ from envdoc.explain.clue import Clue
 from envdoc.explain.definitions import Call, Definition, changed_definitions
 from envdoc.explain.graft import graft
 from envdoc.explain.hunks import Hunks
-from envdoc.explain.module import sparing_the_collector
+from envdoc.explain.module import Module, sparing_the_collector
 from envdoc.explain.release import ReleaseCode
-from envdoc.explain.suspects import definition_clue, file_clue, raised, weights
+from envdoc.explain.statements import Change, Statements
+from envdoc.explain.suspects import change_weights, definition_clue, file_clue, raised, weights
 from envdoc.failure.model import Failure
 from envdoc.search.fragile import minimal_cure
 from envdoc.search.verdict import Verdict
@@ -44,6 +47,7 @@ _log = logging.getLogger(__name__)
 
 _UNASKED_SECONDS = 300  # for the whole command
 _USUAL_RUNS = 8
+_CONFIRMING_RUNS = 6
 _MOST_MIXTURES = 60  # of one kind of piece; by then the releases are too unlike to be mixed
 _MOST_BLAMED = 3
 _OFFER = "`--why` finds the change by experiment, which takes about ten more runs."
@@ -94,8 +98,9 @@ class _Pieces(Generic[T]):
     undone: Callable[[Collection[T]], Edits]  # to the failing release
     done: Callable[[Collection[T]], Edits]  # to the passing release
     clue: Callable[[T], Clue]
-    finer: Callable[[T], "_Pieces[int] | None"] = lambda _: None
+    finer: Callable[[T], "_Pieces[Any] | None"] = lambda _: None
     raised: Callable[[T, Failure], bool] = lambda *_: False
+    all_mend: bool = False  # so that needs no run
 
     def label(self, chosen: Collection[T]) -> str:
         return f"{plural(len(chosen), self.noun)} swapped"
@@ -125,8 +130,9 @@ class _Experiment:
             return Proof("It passed when its calls were traced, so no experiment was made.")
         if not calls:
             return Proof(f"None of the installed Python of {cause.change.name} was seen to run.")
-        definitions = self._definitions(calls)
-        if proof := self._blame(definitions):
+        definitions, files = self._definitions(calls), self._files(calls)
+        # Whole files fit where definitions may not, and the fewer they are the sooner they tell.
+        if proof := self._blame(definitions, patience=len(files.weights)):
             return proof
         everything = self._files_of(self.passing, self.failing, self.failing.paths)
         _, verdict = self.mixtures.run(cause.failing, "all Python files swapped", everything)
@@ -135,7 +141,9 @@ class _Experiment:
             return Proof(f"The change is in {_NOT_PYTHON}: {said}", clears_python=True)
         if verdict is Verdict.PASS:
             unproved = Proof("The change is in its Python files, but was not narrowed down.")
-            return self._blame(self._files(calls)) or unproved
+            return self._blame(files) or self._blame(definitions) or unproved
+        if proof := self._blame(definitions):
+            return proof
         if self._try(definitions, definitions.weights)[0] is Verdict.FAIL:
             said = "it still fails with the passing side's version of each definition that ran."
             return Proof(f"The change may be in {_NOT_PYTHON}: {said}", clears_python=True)
@@ -177,6 +185,27 @@ class _Experiment:
             lambda chosen: self._files_of(self.passing, self.failing, chosen),
             lambda chosen: self._files_of(self.failing, self.passing, chosen),
             lambda path: file_clue(*changed[path][:: -1 if self._is_fix else 1]),
+            lambda path: self._statements(*changed[path], calls),
+        )
+
+    def _statements(
+        self, passing: Module, failing: Module, calls: Sequence[Call]
+    ) -> _Pieces[Change] | None:
+        if not (passing.tree and failing.tree):
+            return None
+        path, statements = failing.path, Statements(failing, passing)
+        ran = {name for where, _, name in calls if where == path}
+        clients = clients_of(self.cause, self.tester.runner).values()
+        changes = statements.changes
+        lost = self._files_of(self.passing, self.failing, ())
+        gained = self._files_of(self.failing, self.passing, ())
+        return _Pieces(
+            "statement",
+            dict(zip(changes, change_weights(changes, ran, clients), strict=True)),
+            lambda chosen: {**lost, path: statements.mixed(chosen)},
+            lambda chosen: {**gained, path: statements.mixed(set(changes) - set(chosen))},
+            lambda change: statements.clue(change, host_is_newer=not self._is_fix),
+            all_mend=True,
         )
 
     @staticmethod
@@ -199,13 +228,19 @@ class _Experiment:
             return Verdict.SKIP, None
         return verdict, trial.outcome.failure
 
-    def _cure(self, pieces: _Pieces[T]) -> list[T]:
+    def _cure(self, pieces: _Pieces[T], patience: int) -> list[T]:
+        """Gives up if none of the first `patience` mixtures has passed."""
         tried: dict[frozenset[T], Failure | None] = {}
+        has_passed = pieces.all_mend
 
         def test(chosen: frozenset[T]) -> Verdict:
-            if len(tried) > _MOST_MIXTURES:
+            nonlocal has_passed
+            if pieces.all_mend and len(chosen) == len(pieces.weights):
+                return Verdict.PASS
+            if len(tried) >= (_MOST_MIXTURES if has_passed else min(patience, _MOST_MIXTURES)):
                 raise _TooUnlike
             verdict, tried[chosen] = self._try(pieces, chosen)
+            has_passed |= verdict is Verdict.PASS
             return verdict
 
         def spoilers(chosen: frozenset[T]) -> list[T]:
@@ -218,21 +253,27 @@ class _Experiment:
             return []
         return [each for each in pieces.weights if cure and each in cure.items]
 
-    def _blame(self, pieces: _Pieces[T]) -> Proof | None:
-        blamed = self._cure(pieces)
+    def _blame(self, pieces: _Pieces[T], patience: int = _MOST_MIXTURES) -> Proof | None:
+        blamed = self._cure(pieces, patience)
         if not 0 < len(blamed) <= _MOST_BLAMED:
             return None
-        proof = self._confirm(pieces, blamed)
-        if proof.clues and len(blamed) == 1 and (finer := pieces.finer(blamed[0])):
+        finer = pieces.finer(blamed[0]) if len(blamed) == 1 else None
+        # Short of time, it is better to be sure of the whole than to start on its parts.
+        can_wait = finer and self.mixtures.can_afford(_USUAL_RUNS + _CONFIRMING_RUNS)
+        proof = None if can_wait else self._confirm(pieces, blamed)
+        if finer and (not proof or proof.clues):
             with contextlib.suppress(OutOfTime):
-                narrower = self._blame(finer)
-                return narrower if narrower and narrower.clues else proof
-        return proof
+                if (narrower := self._blame(finer)) and narrower.clues:
+                    return narrower
+        return proof or self._confirm(pieces, blamed)
 
     def _confirm(self, pieces: _Pieces[T], blamed: list[T]) -> Proof:
         cause, run, undone = self.cause, self.mixtures.run, pieces.undone(blamed)
         clues = list(map(pieces.clue, blamed))
-        mended, _ = run(cause.failing, pieces.label(blamed), undone)
+        unconfirmed = Proof("A change seemed to mend it, but that was not confirmed.")
+        mended, verdict = run(cause.failing, pieces.label(blamed), undone)
+        if verdict is not Verdict.PASS:
+            return unconfirmed
         self.mixtures.see_through(mended)
         this = "this" if len(blamed) == 1 else "these together"
         verbs = ("Making", "undoing") if self._is_fix else ("Undoing", "making")
@@ -246,4 +287,4 @@ class _Experiment:
         control, verdict = run(cause.failing, "nothing swapped", unchanged)
         if verdict is Verdict.FAIL and self.mixtures.is_beyond_luck(mended, control):
             return Proof(f"{said}, time after time. Other changes may have a part in it.", clues)
-        return Proof("A change seemed to mend it, but that was not confirmed.")
+        return unconfirmed

@@ -2,11 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from envdoc.explain.clients import uses_in
 from envdoc.explain.clue import Clue, short_diff, short_path
 from envdoc.explain.definitions import Definition, defaults, essence, first_line
 from envdoc.explain.module import Function, Module, span
+from envdoc.explain.statements import Change
 from envdoc.failure.model import Failure
 
 _RECENT = 0.1  # the share of functions that count as having first run just before the end
@@ -35,6 +37,20 @@ def weights(
     return [weight(*pair) for pair in enumerate(definitions)]
 
 
+def change_weights(
+    changes: Sequence[Change], ran: Collection[str], clients: Iterable[str]
+) -> list[float]:
+    """For one file, of which the functions named in `ran` did. They only order the runs."""
+    used = {use.name.rpartition(".")[2] for text in clients for use in uses_in(text)}
+
+    def weight(change: Change) -> float:
+        if change.is_function and change.names[0].rpartition(".")[2] not in ran:
+            return 0.1
+        return 8 if any(name.partition(".")[0] in used for name in change.names) else 1
+
+    return list(map(weight, changes))
+
+
 def raised(definition: Definition, failure: Failure) -> bool:
     """Whether the error came from this function, or from what it called."""
     place = definition.host.path, definition.name.rpartition(".")[2]
@@ -59,7 +75,8 @@ def definition_clue(change: Definition) -> Clue:
 
 
 def file_clue(old: Module, new: Module) -> Clue:
-    before, after = (essence(m.tree).splitlines() if m.tree else m.lines for m in (old, new))
+    """The whole file was swapped, so here an annotation or a docstring may be what matters."""
+    before, after = (ast.unparse(m.tree).splitlines() if m.tree else m.lines for m in (old, new))
     if before == after:
         before, after = old.lines, new.lines
     diff = short_diff(before, after)
