@@ -9,11 +9,12 @@ from envdoc.cli.parameters import (
     flag,
     format_option,
     output_option,
+    runtime_option,
     subcommand,
 )
 from envdoc.cli.shared import Destination
 from envdoc.errors import EnvdocError
-from envdoc.fingerprint.source import Source, python_among, read_source, read_sources
+from envdoc.fingerprint.source import Source, is_image, python_among, read_sources
 from envdoc.redact import Redactor, with_placeholders
 
 
@@ -21,15 +22,20 @@ from envdoc.redact import Redactor, with_placeholders
 @argument(
     "arguments",
     "SOURCE...",
-    "Reports, pastes, freeze or lock files, `env` dumps, environments, or `-`.",
+    "Reports, pastes, freeze or lock files, `env` dumps, environments, `docker://IMAGE`, or `-`.",
     nargs=-1,
     required=True,
 )
 @flag("--all everything", "Also show what is unlikely to matter.")
+@runtime_option
 @format_option
 @output_option
 def command(
-    arguments: Sequence[str], everything: bool, format: str | None, output: Path | None
+    arguments: Sequence[str],
+    everything: bool,
+    runtime: str | None,
+    format: str | None,
+    output: Path | None,
 ) -> None:
     """Show what differs, likeliest cause first. Given many sources, name the odd one out.
 
@@ -37,6 +43,7 @@ def command(
     Examples:
       envdoc diff works.txt fails.txt
       envdoc diff .venv issue.md
+      envdoc diff docker://trainer:24.01 docker://trainer:24.12
       envdoc diff reports/node*.json
       gh issue view 123 --comments | envdoc diff -
     """
@@ -44,7 +51,7 @@ def command(
     from envdoc.render import diff as render
 
     destination = Destination(format, output, inputs=arguments)
-    sources = _read(arguments)
+    sources = _read(arguments, runtime)
     variations = compare([_comparable(source).fingerprint for source in sources])
     # A variable's name is what tells that its value is a secret.
     values = [
@@ -75,13 +82,16 @@ def command(
     )
 
 
-def _read(arguments: Sequence[str]) -> list[Source]:
+def _read(arguments: Sequence[str], runtime: str | None) -> list[Source]:
+    from envdoc.trial.sources import read_source
+
     if arguments.count("-") > 1:
         raise EnvdocError("standard input can be read only once")
-    if len(arguments) == 1:
+    if len(arguments) == 1 and not is_image(arguments[0]):
         sources = read_sources(arguments[0])
     else:
-        sources = [read_source(argument, python=python_among(arguments)) for argument in arguments]
+        python = python_among(arguments)
+        sources = [read_source(each, python=python, runtime=runtime) for each in arguments]
     for source in sources:
         if source.is_empty:
             raise EnvdocError(

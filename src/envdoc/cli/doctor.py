@@ -10,6 +10,7 @@ from envdoc.cli.parameters import (
     option,
     output_option,
     python_option,
+    runtime_option,
     subcommand,
 )
 from envdoc.cli.shared import Destination, say
@@ -20,8 +21,8 @@ from envdoc.redact import Redactor
 @argument(
     "sources",
     "[SOURCE]...",
-    "Logs, pastes, configs, issue threads, reports or environments, all about one job; `-` is "
-    "standard input. Without any, this environment is examined.",
+    "Logs, pastes, configs, issue threads, reports, environments or `docker://IMAGE`, all about "
+    "one job; `-` is standard input. Without any, this environment is examined.",
     nargs=-1,
 )
 @flag("--quick", "Import nothing from the environment.")
@@ -29,6 +30,7 @@ from envdoc.redact import Redactor
 @option("--ignore", "ID", "Leave out this rule. Repeats.", multiple=True)
 @flag("--list-rules", "List every rule's id, and stop.")
 @python_option
+@runtime_option
 @format_option
 @output_option
 def command(
@@ -38,6 +40,7 @@ def command(
     ignore: Sequence[str],
     list_rules: bool,
     python: str | None,
+    runtime: str | None,
     format: str | None,
     output: Path | None,
 ) -> None:
@@ -67,7 +70,7 @@ def command(
         return
     ignored = [id for each in ignore for id in each.split(",")]
     check_ids(ignored)
-    evidence, notes = read_inputs(sources, quick=quick)
+    evidence, notes = read_inputs(sources, quick=quick, runtime=runtime)
     if python or not sources:
         from envdoc.fingerprint.collect import collect
 

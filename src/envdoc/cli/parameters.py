@@ -72,6 +72,9 @@ python_option = option(
     "The interpreter or environment to examine. Default: the active venv or conda environment, "
     "else ./.venv, else `python` on PATH.",
 )
+runtime_option = option(
+    "--runtime", "NAME", "docker, podman or apptainer. Default: whichever works."
+)
 format_option = option(
     "--format",
     "FORMAT",

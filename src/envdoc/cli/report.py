@@ -3,13 +3,17 @@
 import sys
 from pathlib import Path
 
+import click
+
 from envdoc.cli.parameters import (
     PATH,
+    argument,
     flag,
     format_option,
     option,
     output_option,
     python_option,
+    runtime_option,
     subcommand,
     yes_option,
 )
@@ -18,6 +22,7 @@ from envdoc.units import parse_duration
 
 
 @subcommand()
+@argument("image", "[docker://IMAGE]", required=False)
 @flag("--quick", "Import nothing from the environment.")
 @option("--log", "FILE", "Diagnose this log too, and add its telling part.", type=PATH)
 @option(
@@ -27,15 +32,18 @@ from envdoc.units import parse_duration
 )
 @option("--timeout", "TIME", "How long each import may take.", default="90s", show_default=True)
 @python_option
+@runtime_option
 @format_option
 @output_option
 @yes_option
 def command(
+    image: str | None,
     quick: bool,
     log: Path | None,
     issue: str | None,
     timeout: str,
     python: str | None,
+    runtime: str | None,
     format: str | None,
     output: Path | None,
     yes: bool,
@@ -49,10 +57,16 @@ def command(
       envdoc report
       envdoc report -o report.md
       envdoc report --python ~/envs/train --quick --format json
+      envdoc report docker://trainer:24.12 -o image.md
       envdoc report --log train.log --issue OWNER/REPO#123
     """
     from envdoc.fingerprint.collect import collect
+    from envdoc.fingerprint.source import is_image
 
+    if image is not None and not is_image(image):
+        raise click.UsageError(f"`{image}` is not `docker://IMAGE`; an environment is `--python`")
+    if image and python:
+        raise click.UsageError("give an image or `--python`, not both")
     format = format or ("markdown" if issue and not output else None)
     destination = Destination(format, output, inputs=[log])
     seconds = parse_duration(timeout)
@@ -65,7 +79,12 @@ def command(
         from envdoc.failure.digest import digest_file
 
         digest = digest_file(log)
-    fingerprint = collect(python, quick=quick, progress=say, timeout=seconds)
+    if image:
+        from envdoc.trial.sources import examine_image
+
+        fingerprint = examine_image(image, runtime, quick=quick, timeout=seconds)
+    else:
+        fingerprint = collect(python, quick=quick, progress=say, timeout=seconds)
 
     from envdoc.diagnose.engine import redacted_report
     from envdoc.diagnose.evidence import Evidence
@@ -81,4 +100,5 @@ def command(
         title = [*errors, "Environment report"][0][:200]
         say(f"Posted {thread.post(title, body, yes=yes)}")
     elif destination.format == "text" and not output:
-        say("\nTo attach this to an issue: envdoc report -o report.md")
+        saving = " ".join(filter(None, ("envdoc report", image, "-o report.md")))
+        say(f"\nTo attach this to an issue: {saving}")

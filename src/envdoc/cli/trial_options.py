@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envdoc.cli.parameters import PATH, flag, option, python_option
+from envdoc.cli.parameters import PATH, flag, option, python_option, runtime_option
 from envdoc.cli.shared import say
 from envdoc.errors import EnvdocError, refuse_on_windows
 from envdoc.trial.options import TrialOptions
@@ -17,9 +17,6 @@ from envdoc.trial.options import TrialOptions
 if TYPE_CHECKING:
     from envdoc.trial.schedulers.interface import Scheduler
 
-runtime_option = option(
-    "--runtime", "NAME", "docker, podman or apptainer. Default: whichever works."
-)
 _OPTIONS = (
     python_option,
     option("--with with_", "REQ", "Install this too.", multiple=True),

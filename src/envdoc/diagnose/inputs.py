@@ -17,7 +17,9 @@ from envdoc.errors import EnvdocError
 from envdoc.failure.condense import BLOCK, Condenser
 from envdoc.failure.digest import digest_text, utf8_blocks
 from envdoc.fingerprint.source import (
+    Source,
     is_environment,
+    is_image,
     merge,
     open_text,
     python_among,
@@ -25,16 +27,23 @@ from envdoc.fingerprint.source import (
     read_text,
 )
 from envdoc.stall.model import Stall
+from envdoc.trial.sources import examine_image
 
 _WHOLE = 4 << 20  # a longer text is a log, and is read as a stream
 
 
-def read_inputs(arguments: Sequence[str], *, quick: bool = False) -> tuple[Evidence, list[str]]:
+def read_inputs(
+    arguments: Sequence[str], *, quick: bool = False, runtime: str | None = None
+) -> tuple[Evidence, list[str]]:
     """The evidence, and notes on choices made in reading it. This machine adds nothing to it."""
     sources, logs, configs, saved = [], [], [], []
     stalls: list[Stall] = []
     dumps: list[Path] = []
     for argument in arguments:
+        if is_image(argument):
+            image = examine_image(argument, runtime, quick=quick)
+            sources.append(Source(name=argument, fingerprint=image))
+            continue
         if found := dumps_at(argument):
             dumps += found
             continue

@@ -12,6 +12,7 @@ from msgspec import Struct
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.collectors.imports import Importer
 from envdoc.fingerprint.collectors.jobs import Children, Job, how_it_ended
+from envdoc.fingerprint.collectors.tree import Tree
 from envdoc.fingerprint.interpreter import find_interpreter
 from envdoc.fingerprint.inventory import TIMEOUT, Inventory, inventory_command, parse_inventory
 from envdoc.fingerprint.model import Check, Fingerprint, Host, Python
@@ -43,6 +44,30 @@ def collect(
         raise
 
 
+def for_inventory(inventory: Inventory, variables: dict[str, str]) -> Fingerprint:
+    from envdoc.fingerprint.collectors.packages import for_report
+
+    return Fingerprint(
+        python=inventory.python,
+        packages=[for_report(each, inventory.python) for each in inventory.packages],
+        packages_complete=True,
+        duplicates=[for_report(each, inventory.python) for each in inventory.shadowed],
+        variables=variables,
+        variables_complete=True,
+    )
+
+
+def describe_packages(found: Fingerprint, inventory: Inventory, tree: Tree) -> None:
+    """Add what their files say."""
+    from envdoc.fingerprint.collectors import frameworks, packages
+
+    found.torch = frameworks.torch_build(inventory, tree)
+    found.jax = frameworks.jax_build(inventory)
+    found.tensorflow = frameworks.tensorflow_build(inventory, tree)
+    found.conda_packages = packages.conda_packages(inventory.python, tree)
+    found.unmet = packages.unmet_requirements(inventory)
+
+
 class _Collection(Struct):
     """Starts every collector at once, and notes how each fared."""
 
@@ -62,7 +87,6 @@ class _Collection(Struct):
         from envdoc.fingerprint.collectors import (
             amd,
             conda_history,
-            frameworks,
             host,
             intel,
             kernel_log,
@@ -74,7 +98,6 @@ class _Collection(Struct):
             tools,
         )  # fmt: skip
         from envdoc.fingerprint.collectors.loader import Loader
-        from envdoc.fingerprint.collectors.tree import Tree
 
         tree, env = Tree(), dict(os.environ)
         loader = Loader(tree, env)
@@ -91,24 +114,13 @@ class _Collection(Struct):
 
         inventory = self._inventory(listing)
         prefix = inventory.python.prefix
-        found = Fingerprint(
-            python=inventory.python,
-            packages=[packages.for_report(each, inventory.python) for each in inventory.packages],
-            packages_complete=self.checks["packages"].status == "ok",
-            duplicates=[packages.for_report(each, inventory.python) for each in inventory.shadowed],
-            limits=inventory.limits,
-            variables=ml_variables(env),
-            variables_complete=True,
-            checks=self.checks,
-        )
+        found = for_inventory(inventory, ml_variables(env))
+        found.packages_complete = self.checks["packages"].status == "ok"
+        found.limits, found.checks = inventory.limits, self.checks
 
         def examine_packages() -> Fingerprint:
-            found.torch = frameworks.torch_build(inventory)
-            found.jax = frameworks.jax_build(inventory)
-            found.tensorflow = frameworks.tensorflow_build(inventory)
-            found.conda_packages = packages.conda_packages(inventory.python)
+            describe_packages(found, inventory, tree)
             found.conda_history = conda_history.recent_changes(prefix)
-            found.unmet = packages.unmet_requirements(inventory)
             found.shadowing = packages.shadowing_files(inventory, os.getcwd())
             return found
 

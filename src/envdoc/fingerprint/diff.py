@@ -28,6 +28,10 @@ _WEIGHTS = [
         (r"commit:.*|tool:(?:nvcc|hipcc)|network:.*", 60),
         (r"host:(?:libc|libstdc\+\+|kernel|container|OS)|tool:g(?:cc|\+\+)|limit:stack", 40),
         (r"library:.*", NOTABLE),
+        (r"system:(?:lib)?(?:cu(?:da|dnn|blas|sparse|fft)|nccl|nv(?!me)|rocm|rccl|hip|mkl).*", 50),
+        (r"system:(?:lib)?(?:c6|glibc|stdc\+\+|gomp|\w*blas|\w*mpi|ucx|ibverbs|\w+malloc).*", 35),
+        (r"system:lib.*", 15),
+        (r"system:.*", 8),
     )
 ]
 _CLOSE_TO_THE_GPU = re.compile(r"nvidia-.*|cuda.*|cudnn|nccl|mkl.*|intel-.*|onecc?l.*|libstdcxx.*")
@@ -143,7 +147,7 @@ def _same(key: Key, vague: Value | None, precise: Value | None, *, exact: bool) 
     if key[0] == "variable":
         pairs = (vague, precise), (precise, vague)
         return any(is_redacted(one) and could_be(one, other) for one, other in pairs)
-    if not precise.startswith(vague):
+    if key[0] == "system" or not precise.startswith(vague):
         return False
     rest = precise.removeprefix(vague)
     # PyPI's torch is 2.5.1 to pip and 2.5.1+cu124 to itself, and reports quote either.

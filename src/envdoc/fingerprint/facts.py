@@ -14,8 +14,8 @@ from envdoc.fingerprint.variables import is_ml_variable
 from envdoc.redact import REDACTED, with_placeholders
 
 Kind = Literal[
-    "python", "package", "commit", "conda", "import", "torch", "gpu", "library", "tool", "host",
-    "network", "limit", "variable",
+    "python", "package", "commit", "conda", "system", "import", "torch", "gpu", "library", "tool",
+    "host", "network", "limit", "variable",
 ]  # fmt: skip
 Key = tuple[Kind, str]
 Value = str | int  # an int is an amount, which may be a little off and still the same
@@ -62,6 +62,8 @@ class Facts:
             return fingerprint.packages_complete and name not in UNLISTED
         if kind == "conda":
             return fingerprint.packages_complete and bool(fingerprint.conda_packages)
+        if kind == "system":
+            return bool(fingerprint.system_packages)
         if kind == "variable":
             return fingerprint.variables_complete and (self._is_dump or is_ml_variable(name))
         return False
@@ -73,6 +75,7 @@ def _sections(fingerprint: Fingerprint) -> Iterator[tuple[Kind, Iterable[Row]]]:
     yield "commit", ((p.name, _short(p.commit)) for p in fingerprint.packages if p.commit)
     native = (p for p in map(from_conda, fingerprint.conda_packages) if p.installer == CONDA_ONLY)
     yield "conda", ((p.name, p.version) for p in native if p.name != "python")
+    yield "system", ((p.name, p.version) for p in fingerprint.system_packages)
     yield "import", ((i.package, i.status) for i in fingerprint.imports if i.status != "skipped")
     yield "torch", _torch(fingerprint)
     yield "gpu", [*_gpus(fingerprint), *_drivers(fingerprint)]

@@ -60,6 +60,13 @@ class CondaPackage(Record, kw_only=True):
     channel: str | None = None
 
 
+class SystemPackage(Record, kw_only=True):
+    """One of dpkg's, apk's or rpm's."""
+
+    name: str
+    version: str
+
+
 class CondaChange(Record, kw_only=True):
     """One transaction of conda's. A package that it updated is in both lists."""
 
@@ -344,6 +351,7 @@ class Fingerprint(Record, kw_only=True):
     duplicates: list[Package] = []  # copies that lose to the one in `packages`
     conda_packages: list[CondaPackage] = []
     conda_history: list[CondaChange] = []  # the last few since it was made, oldest first
+    system_packages: list[SystemPackage] = []  # all of an image's, and none of a machine's
     unmet: list[UnmetRequirement] = []
     shadowing: list[ShadowingFile] = []
     imports: list[Import] = []
@@ -365,7 +373,7 @@ class Fingerprint(Record, kw_only=True):
     variables_complete: bool = False
     variable_sources: dict[str, str] = {}  # the conda activate.d script that sets a variable
     # By collector: packages, requirements, imports, libraries, preloads, tools, host, disks,
-    # network, nvidia, kernel-log, amd, intel.
+    # network, nvidia, kernel-log, amd, intel, system-packages.
     # Hardware that was looked for and is not there is "absent" here; a paste has no checks.
     checks: dict[str, Check] = {}
 

@@ -19,6 +19,7 @@ from envdoc.fingerprint.saved import read_saved
 from envdoc.units import format_size
 
 MAX_SIZE = 32 << 20
+IMAGE_PREFIX = "docker://"
 
 _INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", re.I)
 _SAMPLE = 4096
@@ -28,6 +29,7 @@ class Source(Struct, kw_only=True):
     name: str  # ends in `#2` for the second of several environments in a text
     fingerprint: Fingerprint
     live: bool = False  # on this machine: trusted, and its `python.executable` can be run
+    image: str | None = None  # which it was read from, and which can be run
     index_options: list[str] = []  # such as `--extra-index-url URL`
     notes: list[str] = []  # choices made in reading it, for the user to see
 
@@ -43,7 +45,13 @@ def pip_could_install(package: Package) -> bool:
 
 def is_environment(argument: str) -> bool:
     path = os.path.expanduser(argument)
-    return os.path.isdir(path) or bool(_INTERPRETER.fullmatch(os.path.basename(path)))
+    is_python = bool(_INTERPRETER.fullmatch(os.path.basename(path))) and not is_image(argument)
+    return is_python or os.path.isdir(path)
+
+
+def is_image(argument: str) -> bool:
+    """Such a SOURCE takes a container to read: see `trial/sources.py`."""
+    return argument.startswith(IMAGE_PREFIX)
 
 
 def python_among(arguments: Iterable[str]) -> str | None:
@@ -66,6 +74,11 @@ def read_text(text: str, name: str, *, python: str | None = None) -> Source:
 def read_sources(argument: str, *, quick: bool = True, python: str | None = None) -> list[Source]:
     """Every environment that an argument holds: at least one, though it may be empty."""
     path = os.path.expanduser(argument)
+    if is_image(argument):
+        raise EnvdocError(
+            f"`{argument}` is an image, which cannot be used here",
+            hint=f"give its report: `envdoc report {argument} -o image.json`",
+        )
     if is_environment(argument):
         from envdoc.fingerprint.collect import collect
 

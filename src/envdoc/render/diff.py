@@ -131,7 +131,7 @@ def _rows(comparison: Comparison, variations: list[Variation], quote: Quote) -> 
     for variation in variations:
         first, *others = variation.groups
         label = quote(variation.name)
-        if variation.kind in ("commit", "conda", "import", "torch", "limit"):
+        if variation.kind in ("commit", "conda", "system", "import", "torch", "limit"):
             label = f"{variation.kind} {label}"
         if pair:
             rows.append([label, value(variation, first), value(variation, others[0])])

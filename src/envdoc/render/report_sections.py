@@ -101,6 +101,7 @@ def package_lists(fingerprint: Fingerprint) -> dict[str, Rows]:
             (each.name, _join(each.version, each.build, each.channel, by=" "))
             for each in fingerprint.conda_packages
         ],
+        "System packages": [(each.name, each.version) for each in fingerprint.system_packages],
     }
     return {heading: rows for heading, rows in sections.items() if rows}
 

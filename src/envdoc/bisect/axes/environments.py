@@ -18,7 +18,7 @@ from envdoc.fingerprint.inventory import take_inventory
 from envdoc.fingerprint.model import CONDA_ONLY, Fingerprint
 from envdoc.fingerprint.readers.packages import UNLISTED as _UNLISTED
 from envdoc.fingerprint.readers.packages import from_conda
-from envdoc.fingerprint.source import Source, merge, python_among, read_source
+from envdoc.fingerprint.source import Source, merge, python_among
 from envdoc.fingerprint.variables import is_ml_variable
 from envdoc.trial import trust
 from envdoc.trial.build.base import pin_of
@@ -28,6 +28,7 @@ from envdoc.trial.outcome import Environment, Untestable
 from envdoc.trial.requirements import needs, parse_version, satisfies_pin
 from envdoc.trial.runner import Runner
 from envdoc.trial.setup import Pin, Setup
+from envdoc.trial.sources import read_source
 
 _VARIED = ("package", "commit", "import", "variable", "limit", "python")
 _SHELL_MARKS = {"HOME", "PWD", "SHLVL"}  # only a dump of everything has these
@@ -42,7 +43,8 @@ def read_sources(
     """
 
     def read(argument: str) -> Source:
-        source = read_source(argument, python=python_among(request.bad) or options.python)
+        python = python_among(request.bad) or options.python
+        source = read_source(argument, python=python, runtime=options.runtime)
         if source.is_empty:
             raise EnvdocError(f"`{argument}` names no packages, variables or limits")
         for note in source.notes:

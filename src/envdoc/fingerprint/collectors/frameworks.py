@@ -3,16 +3,16 @@
 import os
 import re
 
-from envdoc.fingerprint.collectors.tree import Tree
+from envdoc.fingerprint.collectors.tree import HERE, Tree
 from envdoc.fingerprint.flavour import Flavour, flavour_in
 from envdoc.fingerprint.inventory import TENSORFLOW, Inventory
 from envdoc.fingerprint.model import Framework, Package, Torch
 
 
-def torch_build(inventory: Inventory) -> Torch | None:
+def torch_build(inventory: Inventory, tree: Tree = HERE) -> Torch | None:
     if not (package := _find(inventory, "torch")):
         return None
-    return parse_torch(_source(package, "torch", "version.py"), package.version)
+    return parse_torch(_source(tree, package, "torch", "version.py"), package.version)
 
 
 def parse_torch(source: str, version: str) -> Torch:
@@ -49,10 +49,10 @@ def jax_build(inventory: Inventory) -> Framework | None:
     return Framework(version=version, build=build, cuda=tag[2] if tag and build == "cuda" else None)
 
 
-def tensorflow_build(inventory: Inventory) -> Framework | None:
+def tensorflow_build(inventory: Inventory, tree: Tree = HERE) -> Framework | None:
     if not (package := _find(inventory, TENSORFLOW)):
         return None
-    source = _source(package, "tensorflow", "python", "platform", "build_info.py")
+    source = _source(tree, package, "tensorflow", "python", "platform", "build_info.py")
     info = dict(re.findall(r"""['"](\w+)['"][,:] ['"]?([\w.]+)""", source))
     builds = [build for build in ("cuda", "rocm") if info.get(f"is_{build}_build") == "True"]
     return Framework(
@@ -68,5 +68,5 @@ def _find(inventory: Inventory, name: str) -> Package | None:
     return next((each for each in inventory.packages if pattern.fullmatch(each.name)), None)
 
 
-def _source(package: Package, *path: str) -> str:
-    return Tree().text(os.path.join(package.editable or package.location or "", *path))
+def _source(tree: Tree, package: Package, *path: str) -> str:
+    return tree.text(os.path.join(package.editable or package.location or "", *path))

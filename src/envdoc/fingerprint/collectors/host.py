@@ -15,6 +15,7 @@ from envdoc.fingerprint.collectors.cgroup import collect_cgroup
 from envdoc.fingerprint.collectors.jobs import Children
 from envdoc.fingerprint.collectors.tree import Tree
 from envdoc.fingerprint.model import CPU_FEATURES, Cpu, Disk, Host, Memory
+from envdoc.process.standalone import looking
 
 _CAP_IPC_LOCK = 1 << 14
 _SLURM = {
@@ -36,7 +37,7 @@ def collect_host(tree: Tree, environment: Mapping[str, str], children: Children)
         os=_os_name(tree),
         kernel=kernel,
         machine=platform.machine(),
-        libc=_libc(tree),
+        libc=_linux_libc(tree) if sys.platform == "linux" else None,
         cpu=_cpu(tree, children),
         memory=_memory(tree),
         cgroup=collect_cgroup(tree),
@@ -46,6 +47,16 @@ def collect_host(tree: Tree, environment: Mapping[str, str], children: Children)
         slurm={key: environment[name] for key, name in _SLURM.items() if name in environment},
         iommu=_iommu(tree),
         ipc_lock=_has_ipc_lock(tree),
+    )
+
+
+def collect_system(tree: Tree) -> Host:
+    """What an image decides. The kernel and the hardware are those of whoever runs it."""
+    return Host(
+        system="Linux",
+        os=_linux_name(tree),
+        machine=tree.call(platform.machine),
+        libc=_linux_libc(tree),
     )
 
 
@@ -90,14 +101,15 @@ def _os_name(tree: Tree) -> str | None:
         return f"macOS {platform.mac_ver()[0]}"
     if platform.system() == "Windows":
         return f"Windows {platform.release()} ({platform.version()})"
+    return _linux_name(tree)
+
+
+def _linux_name(tree: Tree) -> str | None:
     return tree.find("/etc/os-release", r"^PRETTY_NAME=\"?([^\"\n]+)")
 
 
-def _libc(tree: Tree) -> str | None:
-    if sys.platform == "linux":
-        with contextlib.suppress(ValueError, OSError):
-            return os.confstr("CS_GNU_LIBC_VERSION")
-    return "musl" if tree.glob("/lib/ld-musl-*") else None
+def _linux_libc(tree: Tree) -> str | None:
+    return tree.call(looking.glibc) or ("musl" if tree.glob("/lib/ld-musl-*") else None)
 
 
 def _cpu(tree: Tree, children: Children) -> Cpu:

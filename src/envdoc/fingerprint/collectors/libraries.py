@@ -1,7 +1,5 @@
 """Every copy on disk of the native libraries that matter, who owns it, and which is loaded."""
 
-import contextlib
-import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +8,7 @@ from typing import NamedTuple
 from envdoc.fingerprint.collectors.library_kinds import CONDA_PACKAGES, kind_of, library_version
 from envdoc.fingerprint.collectors.loader import Loader
 from envdoc.fingerprint.collectors.packages import conda_records, record_of
-from envdoc.fingerprint.collectors.tree import Tree
+from envdoc.fingerprint.collectors.tree import HERE, Tree
 from envdoc.fingerprint.inventory import Inventory
 from envdoc.fingerprint.model import Library
 
@@ -33,30 +31,32 @@ class _Claim(NamedTuple):
 def collect_libraries(
     inventory: Inventory, loader: Loader, environment: Mapping[str, str]
 ) -> list[Library]:
+    tree = loader.files
     claims: dict[str, list[_Claim]] = {}
-    for path, claim in [*_wheel_claims(inventory), *_conda_claims(inventory)]:
+    for path, claim in [*_wheel_claims(inventory, tree), *_conda_claims(inventory, tree)]:
         # A link's owner does not own its target: conda points libgomp at LLVM's OpenMP.
-        real_folder = os.path.realpath(os.path.dirname(path))
+        real_folder = tree.real_path(os.path.dirname(path))
         claims.setdefault(os.path.join(real_folder, os.path.basename(path)), []).append(claim)
     found = [(path, owners[0].source) for path, owners in claims.items()]
     for folder, source in _folders(inventory, loader, environment):
-        with contextlib.suppress(OSError):
-            names = sorted(filter(kind_of, os.listdir(folder)))
-            found += [(os.path.join(folder, name), source) for name in names]
+        names = filter(kind_of, tree.names(folder))
+        found += [(os.path.join(folder, name), source) for name in names]
     copies: dict[object, Library] = {}
     for path, source in found:
-        real = os.path.realpath(path)
-        if os.path.isfile(real) and (identity := _identity(real)) not in copies:
-            copies[identity] = _library(real, path, source, claims.get(real, []))
+        real = tree.real_path(path)
+        if tree.is_file(real) and (identity := _identity(real, tree)) not in copies:
+            copies[identity] = _library(real, path, source, claims.get(real, []), tree)
     return sorted(copies.values(), key=lambda library: library.name)
 
 
-def mark_loaded(libraries: list[Library], mapped: list[str]) -> list[Library]:
+def mark_loaded(libraries: list[Library], mapped: list[str], tree: Tree = HERE) -> list[Library]:
     """Say which copies a process had mapped, adding those that lie where nobody looked."""
-    loaded = {_identity(path): path for path in mapped if kind_of(path) and os.path.isfile(path)}
+    loaded = {
+        _identity(path, tree): path for path in mapped if kind_of(path) and tree.is_file(path)
+    }
     for library in libraries:
-        library.loaded = loaded.pop(_identity(library.path), None) is not None
-    unexpected = [_library(path, path, "loaded", []) for path in loaded.values()]
+        library.loaded = loaded.pop(_identity(library.path, tree), None) is not None
+    unexpected = [_library(path, path, "loaded", [], tree) for path in loaded.values()]
     for library in unexpected:
         library.loaded = True
     return sorted(libraries + unexpected, key=lambda library: library.name)
@@ -68,30 +68,30 @@ def system_libstdcxx(libraries: list[Library]) -> str | None:
     )
 
 
-def _identity(real_path: str) -> object:
+def _identity(real_path: str, tree: Tree) -> object:
     """The same for libccl.so and libccl.so.1, which a wheel ships as copies for want of links."""
-    return real_path.rpartition(".so")[0], os.path.getsize(real_path)
+    return real_path.rpartition(".so")[0], tree.size(real_path)
 
 
-def _library(real: str, found_as: str, source: str, claims: list[_Claim]) -> Library:
+def _library(real: str, found_as: str, source: str, claims: list[_Claim], tree: Tree) -> Library:
     kind = kind_of(real) or kind_of(found_as)
     assert kind
-    size = os.path.getsize(real)
+    size = tree.size(real)
     # Of two packages that claim a file, the one that recorded its size wrote it last.
     owners = {c.package: c.version for c in sorted(claims, key=lambda claim: claim.size != size)}
     is_intel_mpi = kind.name == "mpi" and ("impi" in "".join(owners) or "/oneapi/" in real)
     return Library(
         name="intel-mpi" if is_intel_mpi else kind.name,
         path=real,
-        version=library_version(kind, real, owners),
+        version=library_version(kind, real, owners, tree),
         owners=list(owners),
         source=source,
     )
 
 
-def _wheel_claims(inventory: Inventory) -> Iterator[tuple[str, _Claim]]:
+def _wheel_claims(inventory: Inventory, tree: Tree) -> Iterator[tuple[str, _Claim]]:
     for package in [*inventory.packages, *inventory.shadowed]:
-        record = record_of(package)
+        record = record_of(package, tree)
         for tail in _RECORD_TAIL.finditer(record):
             line = record[record.rfind("\n", 0, tail.start()) + 1 : tail.end()]
             if kind_of(file := line.rsplit(",", 2)[0]):
@@ -99,12 +99,12 @@ def _wheel_claims(inventory: Inventory) -> Iterator[tuple[str, _Claim]]:
                 yield path, _Claim(package.name, package.version, "package", int(tail[1] or 0))
 
 
-def _conda_claims(inventory: Inventory) -> Iterator[tuple[str, _Claim]]:
+def _conda_claims(inventory: Inventory, tree: Tree) -> Iterator[tuple[str, _Claim]]:
     # A venv made from conda's Python loads conda's libraries too.
-    for record, package in conda_records(inventory.python.base_prefix):
+    for record, package in conda_records(inventory.python.base_prefix, tree):
         if CONDA_PACKAGES.search(package.name):
             prefix = os.path.dirname(os.path.dirname(record))
-            files = Tree().text(record).partition('"files"')[2].partition("]")[0].split('"')
+            files = tree.text(record).partition('"files"')[2].partition("]")[0].split('"')
             for file in filter(kind_of, files[1::2]):
                 yield os.path.join(prefix, file), _Claim(package.name, package.version, "conda")
 
@@ -114,7 +114,7 @@ def _folders(
 ) -> list[tuple[str, str]]:
     homes = filter(None, map(environment.get, ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH")))
     toolkits = [f"{home}/{lib}" for home in homes for lib in ("lib64", "lib")]
-    toolkits += [folder for pattern in _TOOLKITS for folder in sorted(glob.glob(pattern))]
+    toolkits += [folder for pattern in _TOOLKITS for folder in sorted(loader.files.glob(pattern))]
     python = inventory.python
     own = [] if python.kind == "system" else [f"{python.prefix}/lib"]
     by_source = {

@@ -1,9 +1,10 @@
 """The native libraries that matter to training, and how to tell a copy's version."""
 
-import mmap
 import os
 import re
 from typing import BinaryIO, NamedTuple
+
+from envdoc.fingerprint.collectors.tree import Tree
 
 
 class Kind(NamedTuple):
@@ -60,17 +61,17 @@ def kind_of(path: str) -> Kind | None:
     return _KINDS[match.lastindex - 1] if match and match.lastindex else None
 
 
-def library_version(kind: Kind, path: str, owners: dict[str, str]) -> str | None:
+def library_version(kind: Kind, path: str, owners: dict[str, str], tree: Tree) -> str | None:
     """The file is believed before its package, since another package may have overwritten it.
 
     The library is never loaded: that runs its code, and may hang in a driver.
     """
-    if kind.embedded and (version := _embedded_version(path, kind)):
+    if kind.embedded and (version := _embedded_version(path, kind, tree)):
         return version
     for owner, version in owners.items():
         if kind.packages and re.search(kind.packages, owner):
             return version
-    real = os.path.realpath(path)
+    real = tree.real_path(path)
     if folder := _ONEAPI_FOLDER.search(real):
         return folder[1]
     suffix = os.path.basename(real).partition(".so.")[2]
@@ -78,13 +79,14 @@ def library_version(kind: Kind, path: str, owners: dict[str, str]) -> str | None
     return suffix if kind.versioned_file and suffix not in ("", "1") else None
 
 
-def _embedded_version(path: str, kind: Kind) -> str | None:
+def _embedded_version(path: str, kind: Kind, tree: Tree) -> str | None:
     try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with tree.open(path) as file:
             # libstdc++ names its versions in the symbol table, which comes first.
-            at_start = len(data) < _SMALL or kind.name == "libstdc++"
+            at_start = (tree.size(path) or 0) < _SMALL or kind.name == "libstdc++"
             start, end = (0, _SMALL) if at_start else _read_only_data(file)
-            found = [version.decode() for version in re.findall(kind.embedded, data[start:end])]
+            file.seek(start)
+            found = [each.decode() for each in re.findall(kind.embedded, file.read(end - start))]
     except (OSError, ValueError):
         return None
     return max(found, key=lambda version: [*map(int, re.findall(r"\d+", version))], default=None)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from envdoc.fingerprint.collectors.tree import Tree
+from envdoc.fingerprint.collectors.tree import HERE, Tree
 from envdoc.fingerprint.inventory import Inventory
 from envdoc.fingerprint.model import CondaPackage, Package, Python, ShadowingFile, UnmetRequirement
 
@@ -41,27 +41,27 @@ def _is_unconditional(requirement: str) -> bool:
     return not _FOR_AN_EXTRA.search(requirement)
 
 
-def record_of(package: Package) -> str:
-    return Tree().text(os.path.join(package.metadata_path or "", "RECORD"))
+def record_of(package: Package, tree: Tree = HERE) -> str:
+    return tree.text(os.path.join(package.metadata_path or "", "RECORD"))
 
 
-def conda_records(prefix: str | None) -> Iterator[tuple[str, CondaPackage]]:
+def conda_records(prefix: str | None, tree: Tree = HERE) -> Iterator[tuple[str, CondaPackage]]:
     """conda's packages, from the names of their records, whose contents can be 100s of MB."""
     folder = os.path.join(prefix or "", "conda-meta")
-    for file in sorted(os.listdir(folder)) if prefix and os.path.isdir(folder) else []:
+    for file in tree.names(folder) if prefix else []:
         if parts := re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.json", file):
             package = CondaPackage(name=parts[1], version=parts[2], build=parts[3])
             yield os.path.join(folder, file), package
 
 
-def conda_packages(python: Python) -> list[CondaPackage]:
-    records = conda_records(python.prefix)
-    return [replace(package, channel=_channel(path)) for path, package in records]
+def conda_packages(python: Python, tree: Tree = HERE) -> list[CondaPackage]:
+    records = conda_records(python.prefix, tree)
+    return [replace(package, channel=_channel(path, tree)) for path, package in records]
 
 
-def _channel(record: str) -> str | None:
-    with contextlib.suppress(OSError), open(record, encoding="utf-8", errors="replace") as file:
-        if channel := re.search(r'"channel": *"([^"]+)"', file.read(2048)):
+def _channel(record: str, tree: Tree) -> str | None:
+    with contextlib.suppress(OSError), tree.open(record) as file:
+        if channel := re.search(r'"channel": *"([^"]+)"', file.read(2048).decode(errors="replace")):
             # Keep the name, without the server, its token and the platform.
             return re.sub(
                 r"^\w+://[^/]*/(t/[^/]+/)?|/(noarch|(linux|osx|win)-\w+)$", "", channel[1]

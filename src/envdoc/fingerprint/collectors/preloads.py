@@ -46,14 +46,14 @@ def collect_preloads(
 
 def _preload(entry: str, loader: Loader) -> Preload:
     path = loader.find(entry)
-    kind = kind_of(entry) or (kind_of(os.path.realpath(path)) if path else None)
+    kind = kind_of(entry) or (kind_of(loader.files.real_path(path)) if path else None)
     return Preload(
         entry=entry,
         # Only the loader knows what `$LIB` and `$PLATFORM` stand for.
         exists=None if re.search(r"\$\{?(LIB|PLATFORM|ORIGIN)\b", entry) else path is not None,
         path=path if path != entry else None,
         library=kind.name if kind else os.path.basename(entry),
-        version=library_version(kind, path, {}) if kind and path else None,
+        version=library_version(kind, path, {}, loader.files) if kind and path else None,
     )
 
 

@@ -2,11 +2,11 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from functools import partial
 
 from envdoc.fingerprint.collectors.jobs import Children, Job, how_it_ended
+from envdoc.fingerprint.collectors.tree import HERE, Tree
 from envdoc.fingerprint.model import Tool
 
 _ALWAYS = ("gcc", "g++", "nvcc")
@@ -16,13 +16,19 @@ _VERSION = re.compile(r"(?<![\w.-])V?(\d+\.\d+(?:\.\d+)?)(?!\w)")
 
 
 def collect_tools(
-    python: str, environment: Mapping[str, str], children: Children, timeout: float, *, quick: bool
+    python: str,
+    environment: Mapping[str, str],
+    children: Children,
+    timeout: float,
+    *,
+    quick: bool,
+    tree: Tree = HERE,
 ) -> dict[str, Tool]:
     folders = [environment.get("PATH", os.defpath), os.path.dirname(python)]
     tools: dict[str, Tool | Job[Tool]] = {}
     for name in (*_ALWAYS, *_UNLESS_QUICK):
         search = _nvcc_folders(environment, folders) if name == "nvcc" else folders
-        if not (path := shutil.which(name, path=os.pathsep.join(search))):
+        if not (path := tree.which(name, os.pathsep.join(search))):
             tools[name] = Tool(status="absent")
         elif quick and name in _UNLESS_QUICK:
             tools[name] = Tool(status="skipped", path=path)

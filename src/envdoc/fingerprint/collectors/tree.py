@@ -3,8 +3,15 @@
 import glob
 import os
 import re
+import shutil
+from collections.abc import Callable
+from typing import BinaryIO, ParamSpec, TypeVar
 
 from envdoc.fingerprint.model import DeviceFile
+from envdoc.process.standalone import looking
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Tree:
@@ -14,11 +21,30 @@ class Tree:
         self._root = root
 
     def text(self, path: str) -> str:
-        try:
-            with open(self._root + path, encoding="utf-8", errors="replace") as file:
-                return file.read().strip()
-        except OSError:
-            return ""
+        return self.call(looking.text, self._root + path)
+
+    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call it where the files are. An image's are reached through a worker."""
+        return function(*args, **kwargs)
+
+    def open(self, path: str) -> BinaryIO:
+        return open(self._root + path, "rb")
+
+    def names(self, folder: str) -> list[str]:
+        return self.call(looking.names, self._root + folder)
+
+    def size(self, path: str) -> int | None:
+        return self.call(looking.size, self._root + path)
+
+    def is_file(self, path: str) -> bool:
+        return self.size(path) is not None
+
+    def real_path(self, path: str) -> str:
+        real: str = self.call(os.path.realpath, self._root + path)
+        return real.removeprefix(self._root)
+
+    def which(self, program: str, folders: str) -> str | None:
+        return self.call(shutil.which, program, path=folders)
 
     def number(self, path: str) -> int | None:
         text = self.text(path)
@@ -35,15 +61,15 @@ class Tree:
         return match[1] if match else None
 
     def exists(self, path: str) -> bool:
-        return os.path.exists(self._root + path)
+        return self.call(os.path.exists, self._root + path)
 
     def glob(self, pattern: str) -> list[str]:
-        found = glob.glob(glob.escape(self._root) + pattern)
+        found: list[str] = self.call(glob.glob, glob.escape(self._root) + pattern)
         return sorted((path[len(self._root) :] for path in found), key=lambda p: (len(p), p))
 
     def real_name(self, path: str) -> str | None:
         """The name of what a link leads to."""
-        return os.path.basename(os.path.realpath(self._root + path)) if self.exists(path) else None
+        return os.path.basename(self.real_path(path)) if self.exists(path) else None
 
     def device_file(self, path: str) -> DeviceFile:
         import grp
@@ -58,3 +84,6 @@ class Tree:
             group = str(group_id)
         needed = os.R_OK if os.path.isdir(here) else os.R_OK | os.W_OK
         return DeviceFile(path=path, exists=True, accessible=os.access(here, needed), group=group)
+
+
+HERE = Tree()
