@@ -44,6 +44,12 @@ def difference(good, bad):
         ("residual 1e-16", "residual 3e-16"),
         ("loss 0.5\nloss 0.7", "loss 0.7\nloss 0.5"),
         ("loss 0.5", "loaded 3 files\nloss 0.5"),
+        ("[0.5 0.6\n 0.7]\n[0.1 0.2]", "[0.5\n 0.6 0.7]\n[0.1 0.2]"),
+        ("[0.5, 0.6]", "[np.float64(0.5), np.float64(0.6)]"),
+        ("array([1, ..., 9])", "array([1, ..., 9], shape=(2000,))"),
+        ("times [0.5,\n 0.6]", "times [0.7,\n 0.9]"),
+        ("backends ['a', 'b']\nloss 0.5", "backends ['a', 'c']\nloss 0.5"),
+        ("done after 3 min", "done after 4 min"),
     ],
 )
 def test_what_is_no_result_is_no_difference(good, bad):
@@ -58,6 +64,50 @@ def test_what_is_no_result_is_no_difference(good, bad):
 def test_a_result_is_seen_among_other_words(line, good, bad):
     said = difference(printed(line.format(good)), printed(line.format(bad)))
     assert f"{bad}` where it printed {good}" in said
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "said"),
+    [
+        ("ids [[477]]", "ids [[188, 48260]]", "`ids 188` where it printed 477"),
+        ("ids [4, 7]", "ids [4, 7, 2]", "`ids a list of 3` where it printed 2"),
+        ("['hello', 'world']", "['hello', 'w']", "`'w'` as item 2 where it printed 'world'"),
+        ("['a' 'b' 'c']", "['a' 'x' 'c']", "`'x'` as item 2"),
+        ("close: True", "close: False", "`close False` where it printed True"),
+        ("[[1. 2.]\n [3. 4.]\n\n [5. 6.]]", "[[1. 2.]\n [5. 6.]\n\n [3. 4.]]", "`5.` as item 3"),
+        ("tensor(0.5, grad_fn=<AddBackward0>)", "tensor(0.6, grad_fn=<Div0>)", "`0.6` where"),
+        ("0  1.5", "0  <NA>", "`# <NA>` where it printed 1.5"),
+        ("min 0.5", "min 0.6", "`min 0.6`"),
+        ("0  1.5\n1  2.5", "1  2.5\n0  1.5", "the lines are in another order"),
+    ],
+)
+def test_lists_tables_and_truths_are_results(good, bad, said):
+    assert said in difference(printed(good), printed(bad))
+
+
+def test_an_order_counts_only_if_each_side_keeps_to_its_own():
+    one, other = "1.5\n2.5", "2.5\n1.5"
+    assert tell_apart("{}", [one] * 3, [other] * 3) is End.LEFT
+    assert isinstance(tell_apart("{}", [one, one], [other, one]), Alike)
+    known = tell_apart("{}", [one] * 4, [other] * 4)
+    assert [known.verdict(ran(text)).name for text in (one, other)] == ["PASS", "FAIL"]
+
+
+def test_what_could_not_be_compared_is_not_called_the_same():
+    with pytest.raises(NoCulprit, match=r"`old score 0\.5` and `new score 0\.7`"):
+        tell_apart("rate 0.1\n{}", ["old score 0.5"], ["new score 0.7"])
+    with pytest.raises(NoCulprit, match="no steady result"):
+        tell_apart("{}", ["1.2"], ["1.3"])
+
+
+def test_a_mix_that_is_like_neither_side_proves_nothing():
+    known = tell_apart("loss {}", [0.51] * 2, [0.71] * 2)
+    sides = [ran("loss 0.51")], [ran("loss 0.71")]
+    verdicts = [known.verdict_between(ran(f"loss {x}"), *sides).name for x in (0.51, 0.71, 0.91)]
+    assert verdicts == ["PASS", "FAIL", "SKIP"]
+    sides = costs(9, 9, 9), costs(20, 20, 20)
+    slower = Costlier(what="time").tell_apart(*sides, rare=False)
+    assert [slower.verdict_between(run, *sides).name for run in costs(8, 1)] == ["PASS", "SKIP"]
 
 
 def test_a_noisy_number_does_not_blunt_the_next():
@@ -80,11 +130,13 @@ def test_rounding_may_grow_but_not_jump(errors, is_real):
     assert bool(difference(good, bad)) == is_real
 
 
-def tell_apart(line, good, bad):
-    def runs(values):
-        return [Outcome(verdict="pass", readings=printed(line.format(x))) for x in values]
+def ran(text):
+    return Outcome(verdict="pass", readings=printed(text))
 
-    return Numbers().tell_apart(runs(good), runs(bad), rare=False)
+
+def tell_apart(line, good, bad):
+    sides = ([ran(line.format(value)) for value in side] for side in (good, bad))
+    return Numbers().tell_apart(*sides, rare=False)
 
 
 def test_a_noisy_loss_takes_more_runs_and_a_noisy_stranger_is_no_evidence():

@@ -38,6 +38,17 @@ class Costlier(Criterion):
             return Verdict.SKIP
         return metric.judge(run.costs[self.stretch]["amount"], self.good, self.bad)
 
+    def verdict_between(
+        self, run: Outcome, passing: Sequence[Outcome], failing: Sequence[Outcome]
+    ) -> Verdict:
+        """A mix that costs far less than either side has not done the job's work."""
+        verdict = self.verdict(run)
+        if verdict is not Verdict.PASS or not self.failure:
+            return verdict
+        amounts = (e.costs[self.stretch]["amount"] for e in passing if self.stretch in e.costs)
+        least = min(amounts, default=0)
+        return Verdict.SKIP if run.costs[self.stretch]["amount"] < least / 2 else verdict
+
     def tell_apart(
         self, left: Sequence[Outcome], right: Sequence[Outcome], *, rare: bool
     ) -> Criterion | End | Alike:

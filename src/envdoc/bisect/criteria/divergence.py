@@ -21,10 +21,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from envdoc.process.standalone.readings import (
+    LENGTH,
     PRINTED,
     Reading,
     Series,
     by_place,
+    error,
     error_in,
     place,
     tensor_errors,
@@ -45,6 +47,7 @@ class Comparison(NamedTuple):
     error: float  # the least between any good run and any bad one
     noise: float
     tolerance: float
+    in_order: bool = False  # only the order of the printed lines differs
 
 
 def comparisons(good: Sequence[Run], bad: Sequence[Run]) -> Iterator[Comparison]:
@@ -62,16 +65,58 @@ def comparisons(good: Sequence[Run], bad: Sequence[Run]) -> Iterator[Comparison]
             unsteady.add(place(reading))
         if None in across:
             continue
-        error = min(each or 0 for each in across)
+        least = min(each or 0 for each in across)
         tolerance = max(_rounding(reading), _CLEAR * noise, 2 * math.sqrt(drift))
         is_steady = place(reading) not in unsteady
-        yield Comparison(reading, nth, error, noise, tolerance if is_steady else math.inf)
-        if is_steady and error > _CLEAR * noise:
-            drift = max(drift, error)
+        yield Comparison(reading, nth, least, noise, tolerance if is_steady else math.inf)
+        if is_steady and least > _CLEAR * noise:
+            drift = max(drift, least)
 
 
 def first_difference(good: Sequence[Run], bad: Sequence[Run]) -> Comparison | None:
-    return next((each for each in comparisons(good, bad) if each.error > each.tolerance), None)
+    real = (each for each in comparisons(good, bad) if each.error > each.tolerance)
+    return next(real, None) or _first_reordering(good, bad)
+
+
+def _first_reordering(good: Sequence[Run], bad: Sequence[Run]) -> Comparison | None:
+    """Of a table's rows, which hold no words. Ranks and threads print in no order at all."""
+    if any(reading["kind"] != PRINTED for reading in good[0]):
+        return None
+    sides = [by_place(run) for run in good], [by_place(run) for run in bad]
+    found = None
+    rows = [reading for reading in good[0] if not reading["name"].partition(" ")[2].strip("# ")]
+    for name, before in by_place(rows).items():
+        orders = [{tuple(r["maker"] for r in run.get(name, [])) for run in side} for side in sides]
+        if len({tuple(sorted(order)) for side in orders for order in side}) > 1:
+            continue  # other numbers
+        if max(map(len, orders)) > 1:
+            return None
+        for nth, pair in enumerate(zip(before, sides[1][0][name], strict=True)):
+            if not found and (apart := error(*pair) or 0) > pair[0]["rounding"]:
+                found = Comparison(pair[0], nth, apart, 0, pair[0]["rounding"], in_order=True)
+    return found
+
+
+def unmatched(run: Run, other: Run) -> list[Reading]:
+    """The printed results of which the other run has neither the line nor the value."""
+    places, texts = by_place(other), {reading["maker"] for reading in other}
+    printed = (reading for reading, _ in _results(run) if reading["kind"] == PRINTED)
+    return [each for each in printed if place(each) not in places and each["maker"] not in texts]
+
+
+def quoted(printed: Reading) -> str:
+    """With the words that lead up to it."""
+    lead, item = _lead(printed)
+    value = f"a list of {printed['maker']}" if item == LENGTH else printed["maker"]
+    shown = f"`{(lead + value)[-80:].strip()}`"
+    return f"{shown} as item {int(item) + 1}" if item.isdigit() else shown
+
+
+def _lead(printed: Reading) -> tuple[str, str]:
+    """The line's pattern up to a number, and which part of a list that is, if any."""
+    index, _, pattern = printed["name"].partition(" ")
+    field, _, item = index.partition(".")
+    return "#".join(pattern.split("#")[: int(field) + 1]), item
 
 
 def describe(found: Comparison, good: Run, bad: Run) -> str:
@@ -80,14 +125,12 @@ def describe(found: Comparison, good: Run, bad: Run) -> str:
     reading, nth = _origin(found, good, series)
     other = series[place(reading)][nth]
     if reading["kind"] == PRINTED:
-        index, _, pattern = reading["name"].partition(" ")
-        pieces = pattern.split("#")
-        line = "#".join(pieces[: int(index) + 1]) + other["maker"]
         turn = f", in line {reading['step']} of that kind" if nth else ""
-        return f"it prints `{line[-80:].strip()}` where it printed {reading['maker']}{turn}"
+        moved = ": the lines are in another order" * found.in_order
+        return f"it prints {quoted(other)} where it printed {reading['maker']}{turn}{moved}"
     rank = f" (rank {reading['rank']})" if any(each["rank"] for each in good) else ""
-    error = error_in(series, reading, nth)
-    size = "in shape" if _is_reshaped(reading, other) else f"by {error:.1e} of its size"
+    apart = error_in(series, reading, nth)
+    size = "in shape" if _is_reshaped(reading, other) else f"by {apart:.1e} of its size"
     change, subject = _subject(reading, other)
     return f"changed {change}: at step {reading['step']}{rank}, {subject} differs {size}"
 
@@ -122,8 +165,11 @@ def _numbered(run: Run) -> Iterator[tuple[Reading, int]]:
 
 def _results(run: Run) -> list[tuple[Reading, int]]:
     kinds = {reading["kind"] for reading in run}
+    has_fractions = any(reading["rounding"] and not reading["is_part"] for reading in run)
 
     def is_result(reading: Reading) -> bool:
+        if reading["maker"].startswith("'"):  # a list of words is mostly of names or settings
+            return not has_fractions
         if reading["kind"] == PRINTED:  # beside a model, whole numbers are mostly settings
             return kinds == {PRINTED} or bool(reading["rounding"])
         if reading["kind"] == "backward":  # a release may scale it now, or at the step
@@ -143,8 +189,7 @@ def _between(one: Series, other: Series, reading: Reading, nth: int) -> float | 
 
 def _may_be_a_time(printed: Reading, noise: float) -> bool:
     """Or a process id, or anything else that varies for no reason of the job's."""
-    index, _, pattern = printed["name"].partition(" ")
-    if _QUALITY.search(pattern.split("#")[int(index)]):
+    if _QUALITY.search(_lead(printed)[0]):
         return False
     return noise > (max(_STEADY, printed["rounding"]) if printed["rounding"] else 0)
 
@@ -166,14 +211,14 @@ def _origin(found: Comparison, good: Run, bad: Series) -> tuple[Reading, int]:
         others = bad.get(place(reading), [])
         if reading["rank"] != found.good["rank"] or nth >= len(others):
             continue
-        error = error_in(bad, reading, nth)
+        apart = error_in(bad, reading, nth)
         is_data = reading["kind"] == "input" and not reading["is_part"]
         # Data is not computed by the model, so it has none of its rounding.
-        if (error or 0) > (min(least, 1e-6) if is_data and not found.noise else least) or (
+        if (apart or 0) > (min(least, 1e-6) if is_data and not found.noise else least) or (
             is_data and _is_reshaped(reading, others[nth])
         ):
             suspects.append((reading, nth))
-        elif error is not None and reading["kind"] == "output":
+        elif apart is not None and reading["kind"] == "output":
             inside = f"{reading['name']}."
             suspects = [s for s in suspects if not f"{s[0]['name']}.".startswith(inside)]
     return suspects[0] if suspects else (found.good, found.nth)

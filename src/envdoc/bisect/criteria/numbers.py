@@ -4,12 +4,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envdoc.bisect.criteria.divergence import Run, comparisons, describe, first_difference
+from envdoc.bisect.criteria.divergence import (
+    Run,
+    comparisons,
+    describe,
+    first_difference,
+    quoted,
+    unmatched,
+)
 from envdoc.bisect.criteria.interface import Alike, Criterion, End
 from envdoc.bisect.result import NoCulprit
 from envdoc.failure.model import Failure
 from envdoc.process.standalone.passing import Goal
-from envdoc.process.standalone.readings import PRINTED, Landmark, by_place, error_in, place
+from envdoc.process.standalone.readings import (
+    PRINTED,
+    Landmark,
+    Reading,
+    by_place,
+    error_at,
+    place,
+)
 from envdoc.search.verdict import Verdict
 from envdoc.trial.outcome import Outcome, Trial
 from envdoc.units import plural
@@ -31,10 +45,25 @@ class Numbers(Criterion):
     def verdict(self, run: Outcome) -> Verdict:
         if run.verdict != "pass" or not self.landmark:
             return Verdict.PASS if run.verdict == "pass" else Verdict.SKIP
-        error = error_in(by_place(run.readings), self.landmark["good"], self.landmark["nth"])
+        error = error_at(by_place(run.readings), self.landmark)
         if error is None:
             return Verdict.SKIP
         return Verdict.FAIL if error > self.landmark["limit"] else Verdict.PASS
+
+    def verdict_between(
+        self, run: Outcome, passing: Sequence[Outcome], failing: Sequence[Outcome]
+    ) -> Verdict:
+        """A mix that gives a third value is broken in a way of its own."""
+        verdict = self.verdict(run)
+        if verdict is not Verdict.FAIL or not self.landmark:
+            return verdict
+        nth, series = self.landmark["nth"], by_place(run.readings)
+        sides = (
+            by_place(each).get(place(self.landmark["good"]), []) for each in _readings(failing)
+        )
+        errors = [error_at(series, {**self.landmark, "good": s[nth]}) for s in sides if s[nth:]]
+        is_third = errors and all(each is None or each > self.landmark["limit"] for each in errors)
+        return Verdict.SKIP if is_third else verdict
 
     def tell_apart(
         self, left: Sequence[Outcome], right: Sequence[Outcome], *, rare: bool
@@ -42,7 +71,8 @@ class Numbers(Criterion):
         good, bad = _readings(left), _readings(right)
         if not (found := first_difference(good, bad)):
             return _alike(good, bad)
-        if min(len(good), len(bad)) < (_NOISY_RUNS if found.noise else _STEADY_RUNS):
+        may_be_chance = found.noise or found.in_order
+        if min(len(good), len(bad)) < (_NOISY_RUNS if may_be_chance else _STEADY_RUNS):
             if len(left) + len(right) >= _MOST_RUNS:
                 raise NoCulprit("inconclusive", "Too few runs ended well to learn their noise.")
             return End.LEFT if len(good) <= len(bad) else End.RIGHT
@@ -50,7 +80,7 @@ class Numbers(Criterion):
         limit = math.sqrt(found.tolerance * found.error)
         return Numbers(
             failure=_failure(describe(found, good[0], bad[0])),
-            landmark={"good": found.good, "nth": found.nth, "limit": limit},
+            landmark=Landmark(good=found.good, nth=found.nth, limit=limit, in_order=found.in_order),
             noise=found.noise,
         )
 
@@ -62,7 +92,8 @@ class Numbers(Criterion):
         sought = place(self.landmark["good"]), self.landmark["nth"]
         for each in comparisons([good], [bad]):
             if (place(each.good), each.nth) == sought:
-                return _failure(describe(each._replace(noise=self.noise), good, bad))
+                known = each._replace(noise=self.noise, in_order=self.landmark["in_order"])
+                return _failure(describe(known, good, bad))
         return self.failure
 
     @property
@@ -91,9 +122,13 @@ def _failure(message: str) -> Failure:
     return Failure(kind="metric", type="numbers", message=message)
 
 
+def _is_a_version(reading: Reading) -> bool:
+    return reading["kind"] == PRINTED and reading["is_part"]
+
+
 def _alike(good: Sequence[Run], bad: Sequence[Run]) -> Alike:
     """Raises NoCulprit if no difference could have been seen."""
-    compared = list(comparisons(good, bad))
+    compared = [each for each in comparisons(good, bad) if not _is_a_version(each.good)]
     seen = [each for each in compared if each.tolerance < _BLIND]
     noisy = len(compared) - len(seen)
     if not seen or (noisy and not any(each.good["rounding"] for each in seen)):  # only counters
@@ -103,6 +138,13 @@ def _alike(good: Sequence[Run], bad: Sequence[Run]) -> Alike:
             "Seed the script, or name a number with `--metric`.",
         )
     steps = [each.good["step"] for each in seen if each.good["kind"] != PRINTED]
+    lost, gained = unmatched(good[0], bad[0]), unmatched(bad[0], good[0])
+    if lost and gained and not steps:
+        raise NoCulprit(
+            "inconclusive",
+            f"The ends print different lines, which cannot be compared: {quoted(lost[0])} and "
+            f"{quoted(gained[0])}. Name the number with `--metric`.",
+        )
     reach = f", with tensors up to step {max(steps)}" if steps else ""
     unseen = f" Another {noisy} varied too much between runs to compare." if noisy else ""
     return Alike(

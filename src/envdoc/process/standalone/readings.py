@@ -6,6 +6,7 @@ import math
 from typing import Dict, List, Sequence, TypedDict
 
 PRINTED = "printed"
+LENGTH = "length"  # of a printed list, in the place of an item's index
 OF_PARAMETERS = ("weights", "backward", "gradients", "update")
 
 _RENAMED = 1e-3  # tensors of other names that agree this well are the same one
@@ -43,6 +44,7 @@ class Landmark(TypedDict):
     good: Reading
     nth: int  # of the readings at that place
     limit: float
+    in_order: bool  # the same value at another turn is a difference too
 
 
 def place(reading: Reading) -> str:
@@ -54,6 +56,14 @@ def by_place(readings: Sequence[Reading]) -> Series:
     for reading in readings:
         series.setdefault(place(reading), []).append(reading)
     return series
+
+
+def error_at(series: Series, landmark: Landmark) -> float | None:
+    good, nth = landmark["good"], landmark["nth"]
+    others = series.get(place(good), [])
+    if landmark["in_order"] and nth < len(others):
+        return error(good, others[nth])
+    return error_in(series, good, nth)
 
 
 def error_in(series: Series, good: Reading, nth: int) -> float | None:

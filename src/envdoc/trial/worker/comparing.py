@@ -10,7 +10,7 @@ from envdoc.process.standalone.costs import Cost, Ledger, per_step
 from envdoc.process.standalone.passing import PASSED, Goal
 from envdoc.process.standalone.printed import Printed
 from envdoc.process.standalone.progress import Gauges
-from envdoc.process.standalone.readings import Reading, by_place, error_in, place
+from envdoc.process.standalone.readings import Reading, by_place, error_at, place
 from envdoc.process.standalone.stops import Moment
 
 _ENOUGH_LINES = 50
@@ -79,8 +79,7 @@ class _Numbers(Comparing):
     def _has_enough(self, now: Moment) -> bool:
         self._collect()
         if self._landmark and self._error is None:
-            series = by_place(self._readings())
-            self._error = error_in(series, self._landmark["good"], self._landmark["nth"])
+            self._error = error_at(by_place(self._readings()), self._landmark)
         elif self._landmark and self._differs():
             return True
         if self._is_full or (self._printed.longest >= _ENOUGH_LINES and not self._timed):
@@ -92,6 +91,7 @@ class _Numbers(Comparing):
 
     def result(self, is_whole: bool) -> Compared:
         self._collect()
+        self._printed.flush()
         return {"readings": self._readings()}
 
     def _differs(self) -> bool:
@@ -101,7 +101,7 @@ class _Numbers(Comparing):
         if (self._error or 0) <= limit:
             return False
         series = by_place(self._readings())
-        self._error = error_in(series, good, nth)
+        self._error = error_at(series, self._landmark)
         return (self._error or 0) > limit and len(series[place(good)]) > nth + 1
 
     def _collect(self) -> None:
