@@ -20,6 +20,7 @@ from envdoc.bisect.fix import Remedy
 from envdoc.bisect.fix_command import commands
 from envdoc.bisect.good_side import NeverPasses
 from envdoc.bisect.headline import headline
+from envdoc.bisect.nightly import NightlyCause
 from envdoc.bisect.request import Request
 from envdoc.bisect.result import (
     Culprit,
@@ -169,6 +170,7 @@ def _culprit(cause: Cause, first: Cause, main: Bisection) -> Culprit:
         stopped_early=passed.stopped_early,
         passing=_side(cause.passing, own.last_good if own else None, reruns[0]),
         failing=_side(cause.failing, own.first_bad if own else None, reruns[1]),
+        commits=cause.commits if isinstance(cause, NightlyCause) else None,
     )
 
 

@@ -62,13 +62,15 @@ def _search(release: Boundary, name: str, source: str) -> Boundary:
         repository=repository,
         base=base,
         version=versions[1],
+        wheel_of=commits.published_wheels(name, base, tester.runner),
     )
     axis = whole.between(tags[0], tags[1])
     return _into_merges(find_boundary(replace(release.bisection, axis=axis)))
 
 
 def _into_merges(found: Boundary) -> Boundary:
-    while isinstance(axis := found.bisection.axis, commits.Commits):
+    """Wheels are published of the main line alone."""
+    while isinstance(axis := found.bisection.axis, commits.Commits) and not axis.wheel_of:
         newer = found.last_good if found.bisection.is_reversed else found.first_bad
         if len(parents := axis.repository.parents(newer.label)) != 2:
             break

@@ -1,10 +1,11 @@
-"""Search one axis to its end: ends, boundary, causes, repeats, and perhaps the commit."""
+"""Search one axis to its end: ends, boundary, causes, repeats, and perhaps a finer build."""
 
 import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from envdoc.bisect.axes import Pair
 from envdoc.bisect.axes.commits import Commits
 from envdoc.bisect.axes.now import Now
 from envdoc.bisect.bisection import Bisection
@@ -15,6 +16,7 @@ from envdoc.bisect.criteria import Question
 from envdoc.bisect.ends import read_ends, read_timeline
 from envdoc.bisect.good_side import find_good_side
 from envdoc.bisect.headline import headline, subject
+from envdoc.bisect.nightly import find_nightly
 from envdoc.bisect.no_pass import look_further
 from envdoc.bisect.originals import check_blame, check_rebuilds
 from envdoc.bisect.repeats import Disagreement, as_flaky, confidence, confirm
@@ -22,6 +24,7 @@ from envdoc.bisect.request import Request
 from envdoc.bisect.result import NoCulprit
 from envdoc.bisect.tester import OutOfBudget, PassedTooSoon, Stale, Step, Tester
 from envdoc.search.rates import CONFIDENCE, RUNS_TO_SEE
+from envdoc.trial.index.prebuilt import layouts
 from envdoc.trial.outcome import Trial
 
 _log = logging.getLogger(__name__)
@@ -72,8 +75,7 @@ def _conclude(start: Bisection, request: Request) -> Conclusion:
             _run_afresh(start.tester, cause.question, (cause.failing, cause.passing))
     except OutOfBudget as stop:
         return Conclusion(asked, NoCulprit("inconclusive", str(stop), suspects=stop.suspects))
-    if request.repo is not None and not request.is_of_commits:
-        found = [each for cause in found for each in (cause, *_commit(cause, request.repo))]
+    found = [c for cause in found for c in (cause, *_beyond_release(cause, start.tester, request))]
     return Conclusion(asked, found)
 
 
@@ -120,19 +122,36 @@ def _confirmed(tester: Tester, causes: list[Cause], share: float = 1) -> list[Ca
     return list(map(confirmed, causes))
 
 
-def _commit(cause: Cause, repo: str) -> list[Cause]:
-    """The release is sure whatever comes of this."""
-    if not cause.boundary or cause.change.kind != "package":
+def _beyond_release(cause: Cause, tester: Tester, request: Request) -> list[Cause]:
+    """Its nightly or commit, if asked for. The release is sure whatever comes of this."""
+    name, repo = cause.change.name, request.repo
+    if cause.change.kind != "package" or request.is_of_commits:
         return []
-    tester, release = cause.boundary.bisection.tester, cause.boundary
+    is_nightly = request.nightly and (repo is None or name in layouts("night"))
+    if not (is_nightly or (repo is not None and cause.boundary)):
+        return []
+
+    def find(release: Cause) -> Cause:
+        if is_nightly:
+            return find_nightly(release, tester, repo)
+        assert release.boundary
+        return find_commit(release.boundary, repo or "")
+
     try:
         try:
-            return _confirmed(tester, [find_commit(release, repo)], share=0.25)
+            return _confirmed(tester, [find(cause)], share=0.25)
         except Disagreement:
-            return [find_commit(replace(release, bisection=as_flaky(release.bisection)), repo)]
+            return [find(_as_flaky(cause, tester))]
     except (NoCulprit, OutOfBudget) as end:
-        tester.history.add_note(f"No commit of {cause.change.name} was found: {end}")
+        kind = "nightly" if is_nightly else "commit"
+        tester.history.add_note(f"No {kind} of {name} was found: {end}")
         return []
+
+
+def _as_flaky(cause: Cause, tester: Tester) -> Cause:
+    own, pair = cause.boundary, Pair.of(cause.passing.setup, cause.failing.setup)
+    flaky = as_flaky(own.bisection if own else Bisection(tester, pair, cause.question))
+    return replace(cause, question=flaky.question, boundary=own and replace(own, bisection=flaky))
 
 
 def _run_afresh(tester: Tester, question: Question, deciding: Sequence[Trial]) -> None:

@@ -8,9 +8,10 @@ from envdoc.trial.requirements import parse_version
 
 
 def headline(causes: Sequence[Cause]) -> str:
-    """The commit, where there is one, is told beside its release and not as a second cause."""
+    """A commit or a nightly is told beside its release and not as a second cause."""
     released = {cause.change.name for cause in causes if cause.change.kind == "package"}
-    beside = [c for c in causes if c.change.kind == "commit" and c.change.name in released]
+    finer = (cause for cause in causes if cause.change.kind in ("commit", "nightly"))
+    beside = [cause for cause in finer if cause.change.name in released]
     changes = [cause for cause in causes if all(cause is not commit for commit in beside)]
     effect = changes[0].question.direction
     verb = "broke" if effect == "breaks" else "fixed"
@@ -19,7 +20,8 @@ def headline(causes: Sequence[Cause]) -> str:
     for commit in beside:
         own = commit.question.direction
         label = short(commit.told(commit.change).after)
-        commits += f", {'in' if own == effect else 'for lack of'} commit {label}"
+        label += " or one before it" * bool(commit.suspects)
+        commits += f", {'in' if own == effect else 'for lack of'} {commit.change.kind} {label}"
     return f"{' and '.join(map(subject, changes))} {together}{verb} it{commits}."
 
 

@@ -15,6 +15,7 @@ from envdoc.bisect.differences import Differences
 from envdoc.bisect.failed_install import search_or_blame_build
 from envdoc.bisect.fix import find_remedy
 from envdoc.bisect.history import History
+from envdoc.bisect.nightly import check_indexes
 from envdoc.bisect.progress import Reporter
 from envdoc.bisect.repro_file import open_repro, with_installs
 from envdoc.bisect.request import Request
@@ -43,9 +44,8 @@ def search(tester: Tester, axis: Axis, request: Request, start: Start | None = N
         tester.runner.forget()
         return search(dataclasses.replace(tester, history=History()), axis, request, start)
     is_users = start is not None and tester.runner is start.runner  # not a search of builds
-    remedy = (
-        find_remedy(conclusion.main, conclusion.causes, start.base) if start and is_users else None
-    )
+    released = [cause for cause in conclusion.causes if cause.change.kind != "nightly"]
+    remedy = find_remedy(conclusion.main, released, start.base) if start and is_users else None
     reasons = explain_all(conclusion.causes, tester, is_asked=request.why)
     return answer(conclusion, request, remedy, reasons)
 
@@ -83,6 +83,8 @@ def _prepared(
     ) as runner:
         if runner.resumed:
             reporter.say(f"Resuming: {runner.resumed} runs are kept from before.")
+        if request.nightly:
+            check_indexes(request, runner)
         tester = Tester(runner, reporter, budget)
         start = Start(request, base, runner, reporter, sources)
         if report and not request.good:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from packaging.version import Version
@@ -164,14 +164,29 @@ class Repository:
         return self._git(where, *arguments, inside=False, may_fail=True).strip()
 
     def _git(self, *arguments: str, inside: bool = True, may_fail: bool = False) -> str:
-        if not shutil.which("git"):
-            raise RepositoryError("a search of commits needs git, which is not installed")
         where = [f"--git-dir={self._folder}"] if inside else []
-        variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_NO_LAZY_FETCH": "1"}
-        done = capture(["git", *where, *arguments], timeout=3600, env=variables)
-        if done.returncode and not may_fail:
-            said = next(
-                iter(done.stderr.strip().splitlines()), f"`git {arguments[0]}` found nothing"
-            )
-            raise RepositoryError(f"cannot use the repository {self.shown}: {said}")
-        return done.stdout
+        return _git(where, arguments, self.shown, may_fail=may_fail)
+
+
+def message_of(commit: str, source: str) -> str:
+    """Only that commit is fetched, and without its files: torch's history runs to gigabytes."""
+    shown = without_login(source)
+    if os.path.isdir(source):
+        return _git(["-C", source], ["log", "-1", "--format=%B", commit, "--"], shown)
+    with tempfile.TemporaryDirectory(prefix="envdoc-") as folder:
+        where = [f"--git-dir={folder}"]
+        _git([], ["init", "--quiet", "--bare", folder], shown)
+        options = ["--quiet", "--depth=1", "--filter=tree:0", "--no-tags"]
+        _git(where, ["fetch", *options, "--", source, commit], shown)
+        return _git(where, ["log", "-1", "--format=%B", commit, "--"], shown)
+
+
+def _git(where: list[str], arguments: Sequence[str], shown: str, *, may_fail: bool = False) -> str:
+    if not shutil.which("git"):
+        raise RepositoryError("a search of commits needs git, which is not installed")
+    variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_NO_LAZY_FETCH": "1"}
+    done = capture(["git", *where, *arguments], timeout=3600, env=variables)
+    if done.returncode and not may_fail:
+        said = next(iter(done.stderr.strip().splitlines()), f"`git {arguments[0]}` found nothing")
+        raise RepositoryError(f"cannot use the repository {shown}: {said}")
+    return done.stdout

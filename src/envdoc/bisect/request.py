@@ -40,6 +40,7 @@ class Request:
     why: bool = False  # prove the reason, however long it takes
     budget: str | None = None
     repo: str | None = None  # empty: the one that the package's metadata names
+    nightly: bool = False  # go on from the release to the nightly build
 
     def check(self) -> None:
         configs = self.good_config or self.bad_config
@@ -66,6 +67,8 @@ class Request:
     def _check_options(self) -> None:
         if self.every and not (self.package or self.dates):
             raise EnvdocError("`--all` needs a range of releases, Pythons or dates")
+        if self.nightly and self.is_of_commits:
+            raise EnvdocError(f"`--nightly` goes on from a release, not from `{self.span}`")
         if self.script and self.command:
             raise EnvdocError(f"give the script `{self.script}` or a command after `--`, not both")
         if (

@@ -13,7 +13,7 @@ from envdoc.failure.model import Failure
 from envdoc.trial.outcome import Conflict
 
 Status = Literal["found", "inconclusive", "no-change"]
-Kind = Literal["package", "python", "variable", "limit", "config", "commit", "file"]
+Kind = Literal["package", "python", "variable", "limit", "config", "commit", "nightly", "file"]
 Effect = Literal["breaks", "fixes"]
 Word = Literal["pass", "fail", "other", "untestable"]  # `other` is a different failure
 
@@ -47,6 +47,14 @@ class Why(Struct, kw_only=True):
     tags_guessed: bool = False  # so the comparison may not exist
 
 
+class CommitRange(Struct, frozen=True):
+    """What the later of two builds has and the earlier lacks: git's `before..after`."""
+
+    before: str
+    after: str
+    link: str | None = None
+
+
 class Culprit(Struct, kw_only=True):
     kind: Kind
     name: str
@@ -61,6 +69,7 @@ class Culprit(Struct, kw_only=True):
     passing: Side | None = None
     failing: Side | None = None
     why: Why | None = None
+    commits: CommitRange | None = None  # between two nightlies
 
 
 class Entry(Struct, kw_only=True):

@@ -53,6 +53,7 @@ def _is_subject(words: list[str], index: int) -> bool:
 @option("--good-config", "FILE", "A YAML, JSON or TOML file that works.", type=PATH)
 @option("--bad-config", "FILE", "One that fails.", type=PATH)
 @option("--repo", "[PATH|URL]", "Go on from the release to the commit.")
+@flag("--nightly", "Go on from the release to the nightly build.")
 @flag("--all every", "Run every candidate, and print the timeline.")
 @flag("--flaky", "It fails only now and then.")
 @option("--compare", "numbers|time|memory", "The failure is a difference from the good side.")
@@ -73,6 +74,7 @@ def command(
     good_config: Path | None,
     bad_config: Path | None,
     repo: str | None,
+    nightly: bool,
     every: bool,
     flaky: bool,
     why: bool,
@@ -133,6 +135,7 @@ def command(
         why=why,
         budget=budget,
         repo=repo,
+        nightly=nightly,
     )
     with contextlib.closing(Progress(yes=yes)) as progress:
         if dry_run:

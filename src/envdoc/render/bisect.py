@@ -114,12 +114,15 @@ def _culprit(culprit: Culprit) -> Iterator[Row]:
     breaks = culprit.effect == "breaks"
     titles = ("last good", "first bad") if breaks else ("last bad", "first good")
     sides = (culprit.passing, culprit.failing)[:: 1 if breaks else -1]
-    if culprit.kind in ("package", "python", "commit"):
+    if culprit.kind in ("package", "python", "commit", "nightly"):
         for title, value, side in zip(titles, (culprit.before, culprit.after), sides, strict=True):
             name = "commit" if culprit.kind == "commit" else culprit.name
             yield Row(title, f"{name} {shown(culprit, value)}{_about(side)}")
     else:
         yield Row(culprit.kind, _change(culprit))
+    if commits := culprit.commits:
+        yield Row("commits", f"{short(commits.before)}..{short(commits.after)}")
+        yield from [Row("compare", commits.link)] if commits.link else []
     if culprit.stopped_early:
         yield Row("passing run", f"was stopped early: {culprit.how_far}")
     if culprit.error:

@@ -1,8 +1,9 @@
-"""A package's commits, each built from source."""
+"""A package's commits, each built from source unless the project publishes a wheel of it."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,12 +15,15 @@ from envdoc.bisect.repository import Repository, RepositoryError
 from envdoc.errors import EnvdocError
 from envdoc.explain import project_links
 from envdoc.failure.model import Failure
+from envdoc.fingerprint.flavour import Flavour
 from envdoc.trial.as_of import rolled_back
+from envdoc.trial.flavour import flavour_for
+from envdoc.trial.index.prebuilt import PrebuiltIndex, layouts
 from envdoc.trial.index.version_range import VersionRange
 from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.requirements import parse_version
 from envdoc.trial.runner import Runner
-from envdoc.trial.setup import Setup
+from envdoc.trial.setup import Pin, Setup
 
 _UNTOUCHED = 0.02  # it may yet change data, compiled code or a requirement
 
@@ -30,6 +34,7 @@ class Commits(Axis):
     repository: Repository
     base: Setup
     version: str  # what a commit calls itself if its build asks git, which it is built without
+    wheel_of: Callable[[str], Pin] | None = None  # a commit; then nothing is built
 
     def between(self, old: str, new: str) -> "Commits":
         candidates = [
@@ -52,7 +57,9 @@ class Commits(Axis):
         may_have_rotted = not last.ran or (self.varies and last.verdict != "untestable")
         if not (candidate.date and may_have_rotted) or last.slow_build:
             return None
-        return rolled_back(candidate.make_setup(), candidate.date, like, self.runner)
+        with contextlib.suppress(Untestable):  # it has no wheel
+            return rolled_back(candidate.make_setup(), candidate.date, like, self.runner)
+        return None
 
     @property
     def weighs_by_calls(self) -> bool:
@@ -77,8 +84,28 @@ class Commits(Axis):
         return weights if ends[0] is suspects[0] else [_UNTOUCHED, *weights[:-1]]
 
     def _setup(self, commit: str) -> Setup:
-        archive = self.repository.export(commit, self.name, self.version)
-        return replace(self.base, pins=self.base.pins | {self.name: archive})
+        if self.wheel_of:
+            pin = self.wheel_of(commit)
+        else:
+            pin = self.repository.export(commit, self.name, self.version)
+        return replace(self.base, pins=self.base.pins | {self.name: pin})
+
+
+def published_wheels(name: str, setup: Setup, runner: Runner) -> Callable[[str], Pin] | None:
+    """From a commit to its wheel in the flavour of `setup`, if the project publishes such."""
+    if not (layout := layouts("commit").get(name)):
+        return None
+
+    @functools.cache
+    def opened() -> tuple[PrebuiltIndex, Flavour | None]:
+        index = PrebuiltIndex(name, layout, runner.index, runner.build(setup).markers)
+        return index, flavour_for(name, setup, runner)
+
+    def wheel_of(commit: str) -> Pin:
+        index, flavour = opened()
+        return index.at_commit(commit, flavour)
+
+    return wheel_of
 
 
 def axis(start: Start) -> Axis:
@@ -107,6 +134,7 @@ def axis(start: Start) -> Axis:
         repository=repository,
         base=replace(base, published=(*base.published, name)),  # so that no checkout hides it
         version=str(max(tags, default=None) or installed or "0"),
+        wheel_of=published_wheels(name, start.base, runner),
     ).between(old, new)
     if len(whole.candidates) < 2:
         raise EnvdocError(

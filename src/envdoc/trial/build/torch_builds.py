@@ -15,6 +15,20 @@ _VENDOR = re.compile(
     r"torch(vision|audio|text)?$|(pytorch-)?triton|xformers|nvidia-|cuda-|rocm|intel-|oneccl|mkl"
     r"|flash-attn|apex$|jaxlib$|jax-(cuda|rocm)"
 )
+# Those that PyTorch has made builds for, newest first.
+CUDAS = tuple(
+    Flavour("cuda", release)
+    for release in ("13.0", "12.9", "12.8", "12.6", "12.4", "12.1", "11.8", "11.7")
+)
+
+
+def cuda_major(flavour: Flavour) -> int:
+    return int(flavour.release.partition(".")[0] or 0) if flavour.family == "cuda" else 0
+
+
+def on_same_driver(own: Flavour) -> list[Flavour]:
+    """The others that its driver runs: every CUDA of one major version."""
+    return [each for each in CUDAS if each != own and cuda_major(each) == cuda_major(own)]
 
 
 def installed_flavour(torch: Package, call: Call) -> Flavour | None:

@@ -10,7 +10,7 @@ from envdoc.fingerprint.collectors.frameworks import parse_torch
 from envdoc.fingerprint.flavour import Flavour, flavour_in, flavour_of
 from envdoc.fingerprint.model import Package
 from envdoc.trial.build.installer import Installer
-from envdoc.trial.build.torch_builds import installed_flavour
+from envdoc.trial.build.torch_builds import cuda_major, installed_flavour, on_same_driver
 from envdoc.trial.build.uv import IndexFault
 from envdoc.trial.index.releases import File
 from envdoc.trial.outcome import Untestable
@@ -18,9 +18,6 @@ from envdoc.trial.requirements import satisfies_pin
 from envdoc.trial.setup import Pin
 
 _log = logging.getLogger(__name__)
-
-# A driver runs every CUDA of one major version. PyTorch has made these builds of each.
-_CUDAS = ("11.7", "11.8", "12.1", "12.4", "12.6", "12.8", "12.9", "13.0")
 
 
 class TorchFlavours:
@@ -71,14 +68,14 @@ class TorchFlavours:
         if flavour is None or flavour == own:
             return []
         yours = f", and yours for {_spelled(own)}" if own else ""
-        driver = ", so it needs a newer driver" if own and _major(flavour) > _major(own) > 0 else ""
+        is_newer = own and cuda_major(flavour) > cuda_major(own) > 0
+        driver = ", so it needs a newer driver" if is_newer else ""
         return [f"torch {torch.version} is built for {_spelled(flavour)}{yours}{driver}."]
 
     def _alike(self, pin: Pin, own: Flavour) -> Iterator[Flavour]:
         yield own
-        if (bare := self.published(pin)) and _major(bare) > _major(own):
-            builds = (Flavour("cuda", release) for release in reversed(_CUDAS))
-            yield from (each for each in builds if each != own and _major(each) == _major(own))
+        if (bare := self.published(pin)) and cuda_major(bare) > cuda_major(own):
+            yield from on_same_driver(own)
 
     def _as(
         self, flavour: Flavour, pin: Pin, resolve: Callable[..., dict[str, Pin]]
@@ -120,10 +117,6 @@ class TorchFlavours:
         listed = self._installer.builds.releases("torch")
         own = (release for release in listed if satisfies_pin(pin, release.version))
         return [file for release in own for file in release.wheels_for(self._installer.markers)]
-
-
-def _major(flavour: Flavour) -> int:
-    return int(flavour.release.partition(".")[0] or 0) if flavour.family == "cuda" else 0
 
 
 def _spelled(flavour: Flavour) -> str:

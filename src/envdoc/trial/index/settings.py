@@ -71,7 +71,7 @@ class IndexSettings:
             if option == "--no-index":
                 changed = dataclasses.replace(changed, no_index=True)
                 continue
-            source = _as_url(value)
+            source = as_url(value)
             if (path := local_path(source)) and not os.path.exists(path):
                 raise EnvdocError(f"`{option} {value}`: there is no such folder")
             if option in ("-f", "--find-links"):
@@ -137,7 +137,7 @@ def read_index_settings(prefix: str | None = None) -> IndexSettings:
     """uv reads none of pip's settings, and in a container none of its own, so both are gathered."""
     pip, uv, env = _pip_settings(prefix), _uv_settings(), os.environ
     tables = {
-        _as_url(_with_login(table.get("name"), table["url"])): table
+        as_url(_with_login(table.get("name"), table["url"])): table
         for table in uv.get("index", ())
         if not table.get("explicit")
     }
@@ -152,7 +152,7 @@ def read_index_settings(prefix: str | None = None) -> IndexSettings:
         extra=extra,
         # pip passes over a folder that is missing, where uv would stop.
         find_links=tuple(
-            url for url in map(_as_url, links) if os.path.exists(local_path(url) or os.sep)
+            url for url in map(as_url, links) if os.path.exists(local_path(url) or os.sep)
         ),
         no_index=bool(uv.get("no-index")) or pip.get("no-index", "").lower() in _TRUE,
         offline=bool(uv.get("offline")) or env.get("UV_OFFLINE", "").lower() in _TRUE,
@@ -167,7 +167,7 @@ def read_index_settings(prefix: str | None = None) -> IndexSettings:
         variables={name: value for name, value in env.items() if _PASSED_ON.fullmatch(name)},
     )
     for index in pip.get("extra-index-url", "").split():
-        settings = settings._with_pips_extra(_as_url(index))
+        settings = settings._with_pips_extra(as_url(index))
     if strategy := env.get("UV_INDEX_STRATEGY") or uv.get("index-strategy"):
         return dataclasses.replace(settings, first_index_wins=strategy == "first-index")
     return settings
@@ -193,14 +193,14 @@ def _indexes(
         *(url for is_default, url in named if not is_default),
         *uv.get("extra-index-url", ()),
     ]
-    return default and _as_url(default), tuple(dict.fromkeys(map(_as_url, extra)))
+    return default and as_url(default), tuple(dict.fromkeys(map(as_url, extra)))
 
 
 def local_path(url: str) -> str | None:
     return unquote(urlsplit(url).path) if url.startswith("file:") else None
 
 
-def _as_url(source: str) -> str:
+def as_url(source: str) -> str:
     is_remote = "://" in source or source.startswith("file:")
     return source if is_remote else Path(source).expanduser().absolute().as_uri()
 
