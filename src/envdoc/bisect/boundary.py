@@ -92,7 +92,8 @@ def find_boundary(bisection: Bisection) -> Boundary:
 def last_break(boundary: Boundary) -> Boundary:
     """A failure may have gone and come back since this boundary, so look between it and the end.
 
-    Each look splits the widest stretch that is untried. Quick runs get more of them.
+    Each look splits the widest stretch that is untried. Quick runs get more of them. None is
+    worth a large download.
     """
     bisection, history = boundary.bisection, boundary.bisection.tester.history
     if bisection.is_reversed or bisection.question.flaky:
@@ -107,6 +108,10 @@ def last_break(boundary: Boundary) -> Boundary:
         # A fix comes in a patch and a break with a new series, so the one before that is telling.
         middle, weights = range((3 * left + right) // 4 + 1, right), bisection.weights
         index = max(middle, key=lambda i: (weights[i + 1], -abs(2 * i - left - right)))
+        if bisection.candidates[index].is_costly:
+            if not (cheap := _untried_at_hand(bisection, range(boundary.after, tried[-1]), index)):
+                break
+            index = cheap[0]
         if bisection.visit(index, step=step) is Verdict.PASS:
             return last_break(find_boundary(bisection))
     return boundary
@@ -133,6 +138,7 @@ def _by_order(bisection: Bisection) -> Bracket:
         if len(probes) == 1 and max(weights) > 0.9 * sum(weights):
             guessed = weights.index(max(weights))
             probes = [_built_first(bisection, probes[0], (guessed - 1, guessed))]
+        probes = _at_hand(bisection, probes, verdicts) or probes
         _log.debug("next: %s", [bisection.candidates[probe].label for probe in probes])
         after_either = [
             probe
@@ -141,6 +147,20 @@ def _by_order(bisection: Bisection) -> Bracket:
         ]
         step = bisection.step()._replace(is_provisional=True)
         tester.each(partial(bisection.visit, likely_next=after_either, step=step), probes)
+
+
+def _at_hand(bisection: Bisection, probes: list[int], verdicts: dict[int, Verdict]) -> list[int]:
+    """In place of large downloads, the nearest suspects that need none. They may spare some."""
+    before, after = bracket(verdicts)
+    if not any(bisection.candidates[probe].is_costly for probe in probes):
+        return []
+    return _untried_at_hand(bisection, range(before or 0, after or 0), probes[0])[: len(probes)]
+
+
+def _untried_at_hand(bisection: Bisection, among: range, near: int) -> list[int]:
+    tried = bisection.verdicts()
+    found = (i for i in among if i not in tried and not bisection.candidates[i].is_costly)
+    return sorted(found, key=lambda index: abs(index - near))
 
 
 def _retry_hung(bisection: Bisection, suspects: range) -> bool:

@@ -9,6 +9,10 @@ from envdoc.trial.requirements import parse_version
 
 def headline(causes: Sequence[Cause]) -> str:
     """A commit or a nightly is told beside its release and not as a second cause."""
+    first, *within = causes
+    if first.change.kind == "image" and within:
+        place = subject(first).rstrip(",")
+        return f"{headline(within)[:-1]}, {'in ' * place.startswith('image')}{place}."
     released = {cause.change.name for cause in causes if cause.change.kind == "package"}
     finer = (cause for cause in causes if cause.change.kind in ("commit", "nightly"))
     beside = [cause for cause in finer if cause.change.name in released]
@@ -30,6 +34,11 @@ def subject(cause: Cause) -> str:
     name, after = change.name, shown(change, change.after)
     if change.after is None:
         return f"{'removing' if change.kind in ('package', 'file') else 'unsetting'} {name}"
+    if change.kind == "image" and name == "image":
+        return f"going from {change.before} to {change.after}"
+    if change.kind == "image":
+        earlier = f", or a tag back to {cause.suspects[0]}," if cause.suspects else ""
+        return f"image {name}:{change.after}{earlier}"
     if change.kind == "file":
         return f"{'adding' if change.before is None else 'changing'} {name}"
     if change.kind == "commit":

@@ -13,7 +13,9 @@ from envdoc.failure.model import Failure
 from envdoc.trial.outcome import Conflict
 
 Status = Literal["found", "inconclusive", "no-change"]
-Kind = Literal["package", "python", "variable", "limit", "config", "commit", "nightly", "file"]
+Kind = Literal[
+    "package", "python", "variable", "limit", "config", "commit", "image", "nightly", "file"
+]
 Effect = Literal["breaks", "fixes"]
 Word = Literal["pass", "fail", "other", "untestable"]  # `other` is a different failure
 

@@ -17,6 +17,7 @@ from envdoc.render.findings import findings_markdown, findings_text
 from envdoc.units import format_duration, format_size, plural, some
 
 _MARGIN = 14
+_MOST_SUSPECTS = 20
 _WORDS = {"pass": "pass", "fail": "FAIL", "other": "other failure", "untestable": "untestable"}
 _COLOURS = {"found": 32, "inconclusive": 33, "no-change": 33}
 
@@ -180,8 +181,19 @@ def _context(result: Result) -> Iterator[Row]:
     for (verdict, detail), group in groupby(result.skipped, lambda e: (e.verdict, e.detail or "")):
         span = _stretch([entry.label for entry in group], most=3)
         yield Row("skipped", f"{span}: {_WORDS[verdict]}, {detail[:300]}")
-    yield from (Row("not varied", f"{name}: {why}") for name, why in result.not_varied.items())
+    yield from _not_varied(result)
     yield from (Row("note", note) for note in result.notes)
+
+
+def _not_varied(result: Result) -> Iterator[Row]:
+    """Two images may differ in hundreds of system packages. The likeliest come first."""
+    suspects = [name for name in result.not_varied if result.culprits and name in result.suspects]
+    for name in suspects[:_MOST_SUSPECTS]:
+        yield Row("suspects", f"{name}: {result.not_varied[name]}")
+    if rest := suspects[_MOST_SUSPECTS:]:
+        yield Row("suspects", f"and {len(rest)} more, which `--format json` lists")
+    others = (pair for pair in result.not_varied.items() if pair[0] not in suspects)
+    yield from (Row("not varied", f"{name}: {why}") for name, why in others)
 
 
 def _record(result: Result) -> Iterator[Row]:

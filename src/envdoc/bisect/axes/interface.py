@@ -33,6 +33,7 @@ class Candidate:
     date: datetime | None = None
     yanked: bool = False
     title: str | None = None
+    is_costly: bool = False  # it is a large download, so any that is at hand is tried first
     original: Setup | None = None  # the user's own end, where `setup` is a rebuild of it
 
     def make_setup(self) -> Setup:
