@@ -16,7 +16,9 @@ class _Listener:
     heard = False
 
     def __enter__(self) -> "_Listener":
-        module = sys.modules.get("warnings") or sys.modules["_warnings"]
+        module: Any = sys.modules.get("warnings")
+        if not hasattr(module, "filters"):  # it may be `warnings` that is being compiled
+            module = sys.modules["_warnings"]
         self._filters = getattr(module, "_get_filters", lambda: module.filters)()
         self._filter = ("ignore", self, Warning, None, 0)
         self._filters.insert(0, self._filter)
