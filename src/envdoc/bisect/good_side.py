@@ -13,6 +13,7 @@ from envdoc.bisect.criteria import Alike, Criterion, Question
 from envdoc.bisect.criteria.same_failure import SameFailure
 from envdoc.bisect.ends import check_it_was_used, read_ends
 from envdoc.bisect.leads import Case, Lead, leads, own_code
+from envdoc.bisect.originals import check_rebuilds
 from envdoc.bisect.result import NoCulprit
 from envdoc.bisect.tester import Step, Tester
 from envdoc.errors import EnvdocError
@@ -115,6 +116,7 @@ def _against(start: Bisection, question: Question, trial: Trial, lead: Lead) -> 
             return None
     pair.visit(1)
     pair.visit(0)
+    check_rebuilds(pair)
     return pair
 
 

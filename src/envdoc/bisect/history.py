@@ -62,6 +62,11 @@ class History:
         a_run = (fmean(passes) + fmean([run.seconds for run in ended if run.failure] or passes)) / 2
         return (new + repeats) * a_run + new * fmean(self._overheads or [0])
 
+    def take_notes(self) -> list[str]:
+        """They are of a search that another has overtaken."""
+        notes, self._notes = self._notes, []
+        return notes
+
     def add_overhead(self, seconds: float) -> None:
         """What a new Setup took besides its run, which is mostly its build."""
         self._overheads.append(seconds)

@@ -18,6 +18,13 @@ def packages_in(
     return owners(modules | set(re.findall(r"\w+", failure.message * or_named)), trial, runner)
 
 
+def is_named_in(library: str, failure: Failure) -> bool:
+    """Whether an error speaks of a native library, as `sqlite3.OperationalError` of libsqlite."""
+    stem = library.removeprefix("lib").partition("-")[0]
+    said = " ".join([failure.type, failure.message, *(f.package or "" for f in failure.frames)])
+    return len(stem) > 2 and stem in said.lower()
+
+
 def owners(modules: Iterable[str], trial: Trial, runner: Runner) -> list[str]:
     wanted = set(modules)
     if not wanted or trial.environment is None:

@@ -251,12 +251,13 @@ class RealRunner:
         builder = self._environments.builder(setup)
         with builder.host.lease.using([folder]):
             builder.host.lease.hold(folder)
-        others = {name: value for name, value in setup.variables.items() if name != shown}
+        variables = builder.base.variables(setup.variables)
+        others = {name: value for name, value in variables.items() if name != shown}
         files = [_save_variables(others, self.journal.folder)] if others else []
         limits = [f"--{name}={'unlimited' if n < 0 else n}:" for name, n in setup.limits.items()]
         argv = [*(["prlimit", *limits] if limits else []), *self._argv(builder)]
         if shown in setup.variables:
-            argv = ["env", _env_argument(shown, setup.variables[shown]), *argv]
+            argv = ["env", _env_argument(shown, variables[shown]), *argv]
         argv = [f"{folder}/bin/inside", *(["sh", *files] if files else []), *argv]
         return builder.host.runtime.rerun(argv, self.repro.cwd, files, self._settings.gpus)
 
@@ -296,7 +297,7 @@ class RealRunner:
                 "store": host.store,
                 "environment": environment.folder,
                 "extra_path": base.script_dirs,
-                "variables": {**host.variables, **slot, **setup.variables},
+                "variables": {**host.variables, **slot, **base.variables(setup.variables)},
                 "limits": setup.limits,
                 "config": to_builtins(setup.config),
                 "signs": {
@@ -315,8 +316,11 @@ class RealRunner:
                 "redirect": {"prefixes": self._own_prefixes(builder), "files": injected_files()},
                 "view": None if repro.in_place else view,
                 "in_container": not host.runtime.is_local,
-                "sealed": [entry_of(environment.packages[name]) for name in environment.installed],
-                "shared_sites": base.site_dirs if host.runtime.is_local else [],
+                "sealed": [
+                    *(entry_of(environment.packages[name]) for name in environment.installed),
+                    *filter(None, [base.conda_prefix]),
+                ],
+                "shared_sites": base.shared_sites,
                 "projects": self._projects,
                 "not_project": [
                     self.user.python.prefix or "",

@@ -25,11 +25,45 @@ class Copy(Struct, frozen=True):
     remark: str | None = None  # such as "toy/core.py edited"
 
 
+class CondaBuild(Struct, frozen=True, kw_only=True):
+    """One file of a conda channel."""
+
+    name: str
+    version: str
+    build: str
+    url: str
+    number: int = 0  # a recipe is built again under the next
+    sha256: str | None = None
+    md5: str | None = None
+    depends: tuple[str, ...] = ()
+    constrains: tuple[str, ...] = ()
+    date: datetime | None = None
+    site_packages: str | None = None  # of a Python that keeps them in an unusual place
+    archive: str | None = None  # where the user's conda may have kept the file
+
+    @property
+    def channel(self) -> str:
+        return self.url.rsplit("/", 2)[0]
+
+    @property
+    def edition(self) -> tuple[str, str, str]:
+        """Equal for one build from two mirrors."""
+        return self.version, self.build, self.channel.rpartition("/")[2]
+
+    @property
+    def spec(self) -> str:
+        return f"{self.name}={self.version}={self.build}"
+
+
+CondaBuilds = dict[str, CondaBuild]  # by name
+
+
 class Setup(Struct, frozen=True, kw_only=True):
     """An environment, in the order it is made: a base, less `removed`, plus `held`, resolved."""
 
     python: str | None = None  # an interpreter on this machine, if not the user's
     image: str | None = None
+    conda: CondaBuilds = {}  # a prefix of just these takes the interpreter's place
     # own: the interpreter's packages. rebuilt: the user's, installed anew. none: no packages.
     base: Literal["own", "rebuilt", "none"] = "own"
     removed: tuple[str, ...] = ()
@@ -56,6 +90,11 @@ class Setup(Struct, frozen=True, kw_only=True):
         return digest(
             msgspec.structs.replace(self, variables={}, limits={}, config=None, traced=())
         )
+
+
+def conda_key(builds: CondaBuilds) -> str:
+    """A local channel may hold other files under the same names tomorrow."""
+    return digest({name: (b.edition, b.sha256 or b.md5) for name, b in builds.items()})
 
 
 def is_url(pin: Pin) -> bool:

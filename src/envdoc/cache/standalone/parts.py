@@ -54,6 +54,7 @@ PARTS = (
     # These repeat the installed releases, and every install uses them, so they would never age.
     Part("caches/envdoc-uv", "downloads", goes_first=True),
     Part("uv", "downloads", goes_first=True),  # in the Docker volume
+    Part("caches/envdoc-conda*", "downloads", goes_first=True),
     Part("caches/envdoc-downloads", "downloads"),
     Part("caches/envdoc-containers", "releases and environments for containers on a cluster"),
     Part("caches/*", "compile caches"),

@@ -1,7 +1,7 @@
 """The packages that a trial starts from."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,11 +21,14 @@ _SITE = "lib/python/site-packages"
 
 
 class Base:
-    """What all Setups with one image, Python, `base` and `lender` have in common."""
+    """What all Setups with one image, Python, conda prefix, `base` and `lender` have in common."""
 
     def __init__(self, setup: Setup, user: Inventory, host: BuildHost) -> None:
         is_local, is_own = host.runtime.is_local, setup.base == "own"
-        python = take_inventory(setup.python) if setup.python and is_local else user
+        self._host, self._user, self._builds = host, user, setup.conda
+        self.conda_prefix = self.provide()
+        path = f"{self.conda_prefix}/bin/python" if self.conda_prefix else setup.python
+        python = take_inventory(path) if path and is_local else user
         self.interpreter = host.inventory or python
         own = self.interpreter if is_own else Inventory(python=Python(version=None), packages=[])
         self.packages = {package.name: package for package in own.packages}
@@ -37,12 +40,51 @@ class Base:
         # Changes whenever a package does. An image's packages never do.
         self.signature = digest(paths, is_local and files.stamps(paths))
         self.rebuilt = _pins_to_rebuild(user) if setup.base == "rebuilt" else {}
-        carries = setup.base == "rebuilt" or (is_own and not is_local)
+        carries = setup.base == "rebuilt" or (is_own and (not is_local or bool(setup.conda)))
         self.editables = _carry_editables(user.packages, host) if carries else {}
         lender = take_inventory(setup.lender) if setup.lender and is_local else None
-        self.lent = _lent(lender, self.interpreter) if lender else {}
+        # What pip put into the user's conda environment goes on top of any other.
+        lenders = [each for each in (lender, user if setup.conda else None) if each]
+        self.lent: dict[str, list[Package]] = {}
+        for package in (p for each in lenders for p in _lent(each, self.interpreter)):
+            if not (setup.conda and package.installer == "conda"):
+                self.lent.setdefault(package.name, []).append(package)
         # Every copy that a Setup may name, whichever Python it was installed for.
-        self.copies = [*own.packages, *(lender.packages + user.packages if lender else ())]
+        self.copies = [*own.packages, *(lender.packages if lender else ())]
+        self.copies += user.packages if lenders else []
+        # Those that a run may write to, where no seal would show it.
+        self.shared_sites = self.site_dirs if is_local and not setup.conda else []
+
+    def provide(self) -> str | None:
+        """The conda prefix, made again if it was evicted or written to. Raises Untestable."""
+        if not self._builds:
+            return None
+        from envdoc.trial.conda import solver
+
+        solver.require(self._host.index)
+        from envdoc.trial.conda.prefix import provide
+
+        return provide(self._builds, self._host, self._user.python.base_prefix)
+
+    def variables(self, own: Mapping[str, str | None]) -> dict[str, str | None]:
+        """`own`, and what leads into the user's conda environment led into the trial's.
+
+        Activation sets such variables, and so do users: `LD_LIBRARY_PATH=$CONDA_PREFIX/lib`.
+        """
+        old, new = self._user.python.base_prefix, self.conda_prefix
+        if not (old and new):
+            return dict(own)
+
+        def moved(path: str) -> str:
+            other = new + path.removeprefix(old)
+            is_inside = path == old or path.startswith(f"{old}/")
+            return other if is_inside and os.path.exists(other) else path
+
+        ambient = {n: value for n, value in os.environ.items() if old in value and n != "PATH"}
+        return {
+            name: value and ":".join(map(moved, value.split(":")))
+            for name, value in {**ambient, **own}.items()
+        }
 
 
 def pin_of(package: Package) -> Pin:
@@ -68,9 +110,9 @@ def _pins_to_rebuild(user: Inventory) -> dict[str, Pin]:
     return pins
 
 
-def _lent(lender: Inventory, borrower: Inventory) -> dict[str, Package]:
+def _lent(lender: Inventory, borrower: Inventory) -> list[Package]:
     usable = lender.packages if lender.soabi == borrower.soabi else []
-    return {p.name: p for p in usable if (p.metadata_path or "").endswith(".dist-info")}
+    return [p for p in usable if (p.metadata_path or "").endswith(".dist-info")]
 
 
 def _carry_editables(packages: Iterable[Package], host: BuildHost) -> dict[str, Package]:

@@ -57,6 +57,7 @@ class Builder:
     def build(self, setup: Setup, build_seconds: float) -> Environment:
         """Raises Untestable. No source build gets more than `build_seconds`."""
         with self.host.lease.using([]):
+            self.base.provide()
             return self.installer.builds.retrying(lambda: self._build(setup, build_seconds))
 
     def _build(self, setup: Setup, build_seconds: float) -> Environment:
@@ -83,7 +84,7 @@ class Builder:
         )
 
     def resolve(self, setup: Setup, build_seconds: float) -> dict[str, Pin]:
-        with self.host.lease.using([]):
+        with self.host.lease.using([self.installer.python]):
             return self.installer.builds.retrying(lambda: self._resolve(setup, build_seconds)[2])
 
     def modules(self, packages: Iterable[Package]) -> dict[str, list[str]]:
@@ -195,8 +196,8 @@ class Builder:
 
     def _install(self, name: str, pin: Pin, setup: Setup, seconds: float) -> Package:
         present = self.base.editables.get(name) or self.base.packages.get(name)
-        lent = self.base.lent.get(name)
-        at_hand = [copy for copy in (present, lent) if copy and pin == pin_of(copy)]
+        lent = self.base.lent.get(name, [])
+        at_hand = [copy for copy in (present, *lent) if copy and pin == pin_of(copy)]
         at_hand += [present] if present and satisfies_pin(present.version, pin) else []
         if named := self._named_copy(name, pin, setup):
             at_hand = [named] if named in at_hand or self._travels(named, setup) else []
@@ -265,15 +266,17 @@ class Builder:
         return sorted(spared)
 
     def _clean_copy(self, package: Package, setup: Setup) -> Package:
-        lent, pin = self.base.lent.get(package.name), pin_of(package)
-        if lent and pin_of(lent) == pin:
-            return self.installer.borrow(lent)
+        pin = pin_of(package)
+        for lent in self.base.lent.get(package.name, ()):
+            if pin_of(lent) == pin:
+                return self.installer.borrow(lent)
         return self.installer.install(package.name, pin, setup.as_of, 120)
 
     def _check_held_torch(self, setup: Setup) -> None:
         """Before its gigabytes, and those of NVIDIA's libraries, are downloaded."""
-        pin, at_hand = setup.held.get("torch"), (self.base.packages, self.base.lent)
-        versions = [packages["torch"].version for packages in at_hand if "torch" in packages]
+        pin = setup.held.get("torch")
+        at_hand = self.base.packages.get("torch"), *self.base.lent.get("torch", ())
+        versions = [torch.version for torch in at_hand if torch]
         if pin and "torch" not in setup.pins and not any(satisfies_pin(v, pin) for v in versions):
             self._flavours.check(pin)
 
@@ -322,7 +325,7 @@ class Builder:
         folder = f"{self.host.store}/environments/{digest(layout, self._signature)}"
 
         def make() -> None:
-            self.host.lease.require(layout["entries"])
+            self.host.lease.require([layout["python"], *layout["entries"]])
             if not self.host.call(files.is_intact, folder):
                 uv, words = Uv(self.host, layout["python"], 90), ["--relocatable", "--no-project"]
                 uv.run(["venv", *words], assemble.assemble, folder, layout, self._hook)

@@ -12,7 +12,7 @@ from envdoc.trial.build.base import Base
 from envdoc.trial.build.builder import Builder
 from envdoc.trial.build.host import BuildHost
 from envdoc.trial.outcome import Environment, Untestable
-from envdoc.trial.setup import Pin, Setup
+from envdoc.trial.setup import Pin, Setup, conda_key
 
 _log = logging.getLogger(__name__)
 
@@ -67,6 +67,8 @@ class Environments:
                 if future.cancel():
                     self._ahead.pop(key, None)
             for setup in setups:
+                if setup.conda:  # its prefix would be made under the lock, for which all runs wait
+                    continue
                 if (key := setup.build_key) not in self._built and key not in self._ahead:
                     self._ahead[key] = self._background.submit(self._speculate, setup)
 
@@ -82,11 +84,12 @@ class Environments:
         self._ahead.clear()
 
     def builder(self, setup: Setup) -> Builder:
-        key = (setup.image, setup.python, setup.base, setup.lender)
+        key = (setup.image, setup.python, setup.base, setup.lender, conda_key(setup.conda))
         with self._lock:
             if key not in self._builders:
                 host = self.host(setup.image)
-                self._builders[key] = Builder(host, Base(setup, self._user, host))
+                with host.lease.using([]):
+                    self._builders[key] = Builder(host, Base(setup, self._user, host))
             return self._builders[key]
 
     def host(self, image: str | None) -> BuildHost:

@@ -50,7 +50,7 @@ def on_python(setup: Setup, version: str, *, download: bool) -> Setup:
     )
     if path is None:
         raise Untestable(f"Python {version} is not installed, and uv could not download it")
-    return replace(setup, python=path, base="none" if setup.base == "none" else "rebuilt")
+    return replace(setup, python=path, conda={}, base="none" if setup.base == "none" else "rebuilt")
 
 
 def is_version(text: str) -> bool:

@@ -1,0 +1,93 @@
+"""Install exact builds, touching neither the user's environments nor their package cache."""
+
+import asyncio
+import logging
+import os
+import re
+from pathlib import Path
+
+import rattler
+from msgspec.structs import replace
+from rattler.exceptions import InstallerError
+
+from envdoc.cache.standalone.disk import delete_tree
+from envdoc.errors import EnvdocError
+from envdoc.process.capture import capture
+from envdoc.trial.build.host import BuildHost
+from envdoc.trial.conda.channels import Channels, brief
+from envdoc.trial.conda.records import as_record
+from envdoc.trial.outcome import Untestable
+from envdoc.trial.setup import CondaBuild, CondaBuilds, conda_key
+from envdoc.trial.worker import files
+
+_log = logging.getLogger(__name__)
+
+UNPACKED = "caches/envdoc-conda"
+
+
+def provide(builds: CondaBuilds, host: BuildHost, users_prefix: str | None) -> str:
+    """A sealed prefix in the store. Its files are hard links to envdoc's own unpacked packages."""
+    folder = f"{host.store}/packages/conda-prefix-{conda_key(builds)}"
+    unpacked = f"{host.store}/{UNPACKED}"
+
+    def make() -> None:
+        if files.is_intact(folder):
+            return
+        host.lease.hold(unpacked, writing=True)  # to the end, since each prefix needs most of it
+        if os.path.exists(folder):  # what wrote to it wrote to those too
+            delete_tree(unpacked)
+        channels = Channels(users_prefix, builds.values(), offline=host.index.offline)
+        with files.draft_beside(folder) as draft:
+            install(builds, channels, draft, unpacked, final=folder)
+            # Python keeps the bytecode of its first imports, which later would break the seal.
+            variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
+            started = capture([f"{draft}/bin/python", "-Ic", ""], timeout=120, env=variables)
+            if started.returncode:
+                said = started.stderr.strip().replace(draft, folder)
+                raise Untestable(f"its Python does not start: {said[-200:]}", log=said)
+            files.publish(draft, folder)
+
+    if "python" not in builds:
+        raise Untestable("these conda packages hold no Python")
+    host.lease.provide(folder, make)
+    return folder
+
+
+def install(
+    builds: CondaBuilds, channels: Channels, folder: str, unpacked: str, final: str | None = None
+) -> None:
+    """`final` is where the folder will be moved to. No package's link script is run."""
+    _log.debug("installing %s conda packages in %s", len(builds), final or folder)
+    sources = [replace(build, url=_source(build, channels)) for build in builds.values()]
+    if channels.offline:
+        _check_at_hand(sources, unpacked)
+    installing = rattler.install(
+        list(map(as_record, sources)),
+        folder,
+        Path(unpacked),
+        installed_packages=[],
+        execute_link_scripts=False,
+        show_progress=False,
+        client=channels.client,
+        alternative_target_prefix=final,
+    )
+    try:
+        asyncio.run(installing)
+    except InstallerError as error:
+        if not channels.offline and re.search(r"\b(404|410)\b", str(error)):
+            channels.builds(["python"])  # a channel that is gone altogether is no verdict
+            raise Untestable(f"a channel no longer has a build: {brief(error)}") from None
+        raise EnvdocError(f"cannot install conda's packages: {brief(error)}") from None
+
+
+def _source(build: CondaBuild, channels: Channels) -> str:
+    """An archive that the user's conda has kept is read in place of a download."""
+    is_kept = build.archive and os.path.isfile(build.archive)
+    return Path(build.archive).as_uri() if build.archive and is_kept else channels.address_of(build)
+
+
+def _check_at_hand(builds: list[CondaBuild], unpacked: str) -> None:
+    for build in builds:
+        name = f"{build.name}-{build.version}-{build.build}"
+        if not (build.url.startswith("file:") or os.path.isdir(f"{unpacked}/{name}")):
+            raise EnvdocError(f"conda's `{name}` is not cached, and envdoc is offline")
