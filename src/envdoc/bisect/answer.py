@@ -17,7 +17,7 @@ from envdoc.bisect.conclusion import Conclusion
 from envdoc.bisect.criteria import Question
 from envdoc.bisect.distance import furthest, how_far
 from envdoc.bisect.fix import Remedy
-from envdoc.bisect.fix_command import commands
+from envdoc.bisect.fix_command import commands, conda_commands
 from envdoc.bisect.good_side import NeverPasses
 from envdoc.bisect.headline import headline
 from envdoc.bisect.nightly import NightlyCause
@@ -104,12 +104,17 @@ def _diagnosis(trial: Trial, runner: Runner) -> list[Finding]:
 
 def _fix(remedy: Remedy, runner: Runner, failed: Sequence[Outcome]) -> Fix | None:
     install, uninstall = remedy.changes()
-    if not (install or uninstall):  # two copies of one version
+    builds, dropped = remedy.conda_changes()
+    if not (install or uninstall or builds or dropped):  # two copies of one version
         return None
     return Fix(
         install=install,
         uninstall=uninstall,
-        commands=commands(install, uninstall, runner.user),
+        conda=[build.spec for build in builds],
+        commands=[
+            *conda_commands(builds, dropped, runner.user),
+            *commands(remedy.wheels(install), remedy.wheels(uninstall), runner.user),
+        ],
         tried=how_far(remedy.passing.outcome, furthest([remedy.broken.outcome, *failed])),
         log=remedy.passing.outcome.log,
     )

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 from packaging.version import Version
 
-from envdoc.bisect.axes import Pair, calendar, releases
+from envdoc.bisect.axes import Pair, calendar, conda, releases
 from envdoc.bisect.bisection import Bisection
 from envdoc.bisect.boundary import Boundary, find_boundary, last_break
 from envdoc.bisect.criteria import Question
@@ -204,6 +204,8 @@ class _Blame:
     def _narrowed(self, item: Item, subset: Subset, search: SubsetSearch) -> Boundary | None:
         """From a package that is to blame to the release with which it went wrong."""
         change = search.differences.changes[item]
+        if item.kind == "conda" and item not in self.searched:
+            return self._among_builds(item, subset, search)
         good, bad = (parse_version(str(end)) for end in (change.before, change.after))
         if item.kind != "package" or item in self.searched or good is None or bad is None:
             return None
@@ -224,6 +226,25 @@ class _Blame:
             return find_boundary(Bisection(self.tester, axis, question))
         except (EnvdocError, NoCulprit) as end:
             self._note(f"{item.name} was not narrowed to one release: {str(end).rstrip('.')}.")
+            return None
+
+    def _among_builds(self, item: Item, subset: Subset, search: SubsetSearch) -> Boundary | None:
+        """The same for a conda package."""
+        ends = [trial.setup for trial in search.sides(item, subset)]
+        builds = [end.conda[item.key] for end in ends if item.key in end.conda]
+        if len(builds) < 2:
+            return None
+        try:
+            channels = conda.channels_for(self.tester.runner, builds)
+            from envdoc.bisect.axes import conda_builds
+
+            if not (axis := conda_builds.between(ends, item.key, channels)):
+                return None
+            is_upgrade = axis.candidates[0].setup is ends[0]
+            question = replace(self.question, direction="breaks" if is_upgrade else "fixes")
+            return find_boundary(Bisection(self.tester, axis, question))
+        except (EnvdocError, NoCulprit) as end:
+            self._note(f"{item.name} was not narrowed to one build: {str(end).rstrip('.')}.")
             return None
 
     def _explained(self, differences: Differences) -> set[Item]:

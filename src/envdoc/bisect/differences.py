@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from envdoc.bisect.result import Change, Kind
 from envdoc.trial.outcome import Trial
 from envdoc.trial.requirements import is_met, needs
-from envdoc.trial.setup import Config, Setup
+from envdoc.trial.setup import CondaBuilds, Config, Setup
 
 CONFIG_PLACE = "the config's folder"  # it decides what a relative path in the config leads to
 CONFIG_NAME = "config name"  # a job may name its output folder after it, and resume from there
+CONDA_PREFIX = "conda's packages"  # all of them, where only one side's are known
 
 
 class Item(NamedTuple):
@@ -41,8 +42,17 @@ class Differences:
         self._leaves = _leaves(passing.setup.config, failing.setup.config)
         self.changes: dict[Item, Change] = {}
         self._sections: dict[Item, Any] = {}  # of a config, by the item that is their order
-        self._compare("python", *({"python": side.python_version} for side in (good, bad)))
-        self._compare("package", _editions(passing), _editions(failing))
+        self._is_conda = bool(passing.setup.conda and failing.setup.conda)
+        self._pins = [
+            on_top(t) if self._is_conda else e.pins for t, e in ((passing, good), (failing, bad))
+        ]
+        if self._is_conda:
+            self._compare_conda(passing.setup.conda, failing.setup.conda)
+        else:
+            self._compare("python", *({"python": side.python_version} for side in (good, bad)))
+            rebuilt = ({CONDA_PREFIX: "rebuilt"} if t.setup.conda else {} for t in self.trials)
+            self._compare("conda", *rebuilt)
+        self._compare("package", *map(_editions, self.trials, self._pins))
         self._compare("file", _files(passing.setup), _files(failing.setup))
         self._compare("variable", passing.setup.variables, failing.setup.variables)
         self._compare("limit", passing.setup.limits, failing.setup.limits)
@@ -51,6 +61,8 @@ class Differences:
         self._forces = {item: set[Item]() for item in self.changes}
         self._asks_for = {item: set[Item]() for item in self.changes}
         self._link_requirements()
+        if self._is_conda:
+            self._link_conda(passing.setup.conda, failing.setup.conda)
 
     def closure(self, items: Iterable[Item]) -> frozenset[Item]:
         """These items, and those that packages' requirements force along."""
@@ -79,20 +91,29 @@ class Differences:
             sides = {key: new if key in chosen else old for key in (*old, *new)}
             return {key: side[key] for key, side in sides.items() if key in side}
 
-        pins = mixed("package", *(side.pins for side in self._environments))
-        known = {name for side in self._environments for name in side.packages}
+        pins = mixed("package", *self._pins)
+        known = {name for side in self._pins for name in side}
+        if self._is_conda:  # a wheel that is left out must not hide conda's copy
+            known = {
+                n
+                for e in self._environments
+                for n in known & e.pins.keys()
+                if e.packages[n].editable
+            }
+        like = bad if {Item("python", "python"), Item("conda", CONDA_PREFIX)} & {*items} else good
         config = good.config
         if config and bad.config:
             from envdoc.bisect.config_files import in_order, rebuilt
 
-            like = bad.config if Item("file", CONFIG_PLACE) in items else config
+            place = bad.config if Item("file", CONFIG_PLACE) in items else config
             name = (bad.config if Item("file", CONFIG_NAME) in items else config).name
             as_bad = {self._sections[item] for item in items if item in self._sections}
             flat = in_order(mixed("config", *self._leaves), *self._leaves, as_bad)
-            config = rebuilt(replace(like, name=name), flat)
+            config = rebuilt(replace(place, name=name), flat)
         published = mixed("package", *(dict.fromkeys(side.published) for side in (good, bad)))
         return replace(
-            bad if Item("python", "python") in items else good,
+            like,
+            conda=mixed("conda", good.conda, bad.conda) if self._is_conda else like.conda,
             removed=tuple(sorted(known.union(good.removed, bad.removed) - pins.keys())),
             held=pins,
             copies=mixed("package", good.copies, bad.copies),
@@ -106,6 +127,27 @@ class Differences:
             limits=mixed("limit", good.limits, bad.limits),
             config=config,
         )
+
+    def _compare_conda(self, good: CondaBuilds, bad: CondaBuilds) -> None:
+        """A build is told by its version, and by more only where that is the same."""
+        for name in sorted(good.keys() | bad.keys()):
+            old, new = (side[name].edition if name in side else () for side in (good, bad))
+            if old == new:
+                continue
+            part = next(i for i in range(3) if old[i : i + 1] != new[i : i + 1])
+            before, after = (edition(e[0], e[part] * bool(part)) if e else None for e in (old, new))
+            kind: Kind = "python" if name == "python" and not part else "conda"
+            change = Change(kind=kind, name=name, before=before, after=after)
+            self.changes[Item("conda", name)] = change
+
+    def _link_conda(self, good: CondaBuilds, bad: CondaBuilds) -> None:
+        from envdoc.trial.conda.records import demands, is_met
+
+        for item in (item for item in self.changes if item.kind == "conda"):
+            for here, there in ((good, bad), (bad, good)):
+                for demand in demands(here[item.key]) if item.key in here else ():
+                    if is_met(demand, here) and not is_met(demand, there):
+                        self._link(item, Item("conda", demand[0]), is_new=here is bad)
 
     def _compare_configs(self) -> None:
         from envdoc.bisect.config_files import key_orders, values
@@ -137,14 +179,23 @@ class Differences:
                     if item.key in here.packages
                     else ()
                 ):
-                    other = Item("package", need.name)
-                    if other in self.changes and is_met(need, here.packages):
-                        if is_met(need, there.packages):
-                            continue
-                        # The new release needs the new dependency; the old cannot live with it.
-                        cause, forced = (item, other) if here is bad else (other, item)
-                        self._forces[cause].add(forced)
-                        self._asks_for[item].add(other)
+                    if is_met(need, here.packages) and not is_met(need, there.packages):
+                        self._link(item, Item("package", need.name), is_new=here is bad)
+
+    def _link(self, item: Item, needed: Item, *, is_new: bool) -> None:
+        """The new release needs the new dependency, and the old one cannot live with it."""
+        if needed in self.changes:
+            cause, forced = (item, needed) if is_new else (needed, item)
+            self._forces[cause].add(forced)
+            self._asks_for[item].add(needed)
+
+
+def on_top(trial: Trial) -> dict[str, str]:
+    """The pins of a conda trial's packages that are not conda's."""
+    assert trial.environment
+    pins, packages = trial.environment.pins, trial.environment.packages
+    added = {*trial.setup.held, *trial.environment.installed}
+    return {name: pin for name, pin in pins.items() if name in added or packages[name].editable}
 
 
 def edition(version: str, remark: str | None) -> str:
@@ -152,11 +203,11 @@ def edition(version: str, remark: str | None) -> str:
     return f"{version} ({remark})" if remark else version
 
 
-def _editions(trial: Trial) -> dict[str, str]:
+def _editions(trial: Trial, names: Iterable[str]) -> dict[str, str]:
     assert trial.environment
     editions = {}
-    for name, package in trial.environment.packages.items():
-        copy = trial.setup.copies.get(name)
+    for name in names:
+        package, copy = trial.environment.packages[name], trial.setup.copies.get(name)
         remark = copy.remark if copy and copy.location == package.location else None
         # An archive or wheel that was made from a commit has its hash in its address.
         hashes = re.findall(r"/([0-9a-f]{40})/", trial.environment.pins.get(name, ""))

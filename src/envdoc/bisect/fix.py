@@ -19,16 +19,18 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from packaging.version import Version
 
+from envdoc.bisect.axes import conda
 from envdoc.bisect.bisection import Bisection
 from envdoc.bisect.cause import Cause
-from envdoc.bisect.differences import Differences
+from envdoc.bisect.differences import Differences, on_top
 from envdoc.bisect.tester import OutOfBudget, Step, Tester
+from envdoc.errors import EnvdocError
 from envdoc.search.verdict import Verdict
 from envdoc.trial.newer import last_of_each_series, newer_releases
 from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.owners import imported_packages, packages_in
-from envdoc.trial.requirements import needs, parse_version
-from envdoc.trial.setup import Setup, as_requirement
+from envdoc.trial.requirements import name_of, needs, parse_version
+from envdoc.trial.setup import CondaBuild, Setup, as_requirement
 
 _MOST_NEIGHBOURS = 2
 _MOST_ADDITIONS = 3  # rounds of putting back a package that does not suit the old culprit
@@ -54,11 +56,31 @@ class Remedy:
         gone = set(self.passing.setup.removed) & bad.pins.keys()
         return [as_requirement(name, good.pins[name]) for name in sorted(moved)], sorted(gone)
 
+    def conda_changes(self) -> tuple[list[CondaBuild], list[str]]:
+        """The same of conda's builds, where the trials were made of them."""
+        good, bad = self.passing.setup.conda, self.broken.setup.conda
+        if not (good and bad):
+            return [], []
+        moved = [n for n in sorted(good) if n not in bad or bad[n].edition != good[n].edition]
+        return [good[name] for name in moved], sorted(bad.keys() - good.keys())
+
+    def wheels(self, requirements: Sequence[str]) -> list[str]:
+        """Of its changes, those that conda's builds do not make."""
+        if not (self.passing.setup.conda and self.broken.setup.conda):
+            return list(requirements)
+        names = on_top(self.passing).keys() | on_top(self.broken).keys()
+        return [text for text in requirements if name_of(text) in names]
+
 
 def find_remedy(main: Bisection, causes: Sequence[Cause], base: Setup) -> Remedy | None:
     tester, causes = main.tester, [cause for cause in causes if cause.change.kind != "commit"]
-    if not causes or any(cause.change.kind not in ("package", "python") for cause in causes):
+    if not causes or any(c.change.kind not in ("package", "python", "conda") for c in causes):
         return None
+    with contextlib.suppress(OutOfBudget):
+        if remedy := _by_conda(tester, causes, base):
+            return remedy
+    if any(map(_is_condas, causes)):
+        return Remedy(causes[0].passing, causes[0].failing) if len(causes) == 1 else None
     first, found = causes[0], None
     broken = main.standing(main.candidates[-1]) if main.axis.is_pair else None
     with contextlib.suppress(OutOfBudget, Untestable):
@@ -70,6 +92,33 @@ def find_remedy(main: Bisection, causes: Sequence[Cause], base: Setup) -> Remedy
         return Remedy(passing, broken) if passing else None
     is_one_package = len(causes) == 1 and first.change.kind == "package"
     return Remedy(first.passing, first.failing) if is_one_package else None
+
+
+def _is_condas(cause: Cause) -> bool:
+    is_in_prefixes = cause.passing.setup.conda and cause.failing.setup.conda
+    return bool(is_in_prefixes) and cause.change.kind != "package"
+
+
+def _by_conda(tester: Tester, causes: Sequence[Cause], base: Setup) -> Remedy | None:
+    """What conda installed is mended with conda, so it is conda's builds that are tried."""
+    runner = tester.runner
+    if not conda.own_builds(base, runner):
+        return None
+    names = []
+    for cause in causes:
+        name, is_wheel = cause.change.name, cause.change.kind == "package"
+        own = conda.named(name, base, runner) if is_wheel else None
+        if not (own or _is_condas(cause)):
+            return None
+        names.append(own.name if own else name)
+    try:
+        channels = conda.channels_for(runner, causes[0].passing.setup.conda.values())
+        from envdoc.bisect.conda_fix import mended
+
+        return mended(tester, causes, names, base, channels)
+    except EnvdocError as error:
+        tester.history.add_note(f"No fix was tried with conda's builds: {error}.")
+        return None
 
 
 def _own_side(tester: Tester, causes: Sequence[Cause], base: Setup) -> Trial | None:

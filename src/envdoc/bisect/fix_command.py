@@ -6,17 +6,37 @@ from collections import Counter
 from collections.abc import Sequence
 
 from envdoc.fingerprint.inventory import Inventory
-from envdoc.trial.requirements import name_of
+from envdoc.trial.conda import installed
+from envdoc.trial.setup import CondaBuild
+
+
+def conda_commands(
+    install: Sequence[CondaBuild], remove: Sequence[str], user: Inventory
+) -> list[list[str]]:
+    """Exact builds, each from the channel that the trial had it from."""
+    if not (install or remove):
+        return []
+    from envdoc.trial.conda.channels import Channels
+
+    prefix = installed.prefix_of(user.python)
+    tools = [*filter(None, [prefix and installed.tool_of(prefix)]), "conda", "mamba", "micromamba"]
+    tool = next(filter(shutil.which, tools), tools[0])
+    place = ["--prefix", prefix] if prefix and os.environ.get("CONDA_PREFIX") != prefix else []
+    names = map(Channels(prefix).name_of, dict.fromkeys(build.channel for build in install))
+    channels = [word for name in names for word in ("-c", name)]
+    # Without `--force`, what depended on a package goes with it, before its successor is there.
+    found = [[tool, "remove", *place, "--force", *remove]] if remove else []
+    specs = [build.spec for build in install]
+    return found + ([[tool, "install", *place, *channels, *specs]] if install else [])
 
 
 def commands(install: Sequence[str], uninstall: Sequence[str], user: Inventory) -> list[list[str]]:
-    """conda moves what conda installed. All else goes by the tool that installed the most."""
+    """For wheels, by the tool that installed the most."""
     installers = {package.name: package.installer for package in user.packages}
     counts = Counter(installers.values())
     prefix, python = user.python.prefix or "", user.python.executable or "python"
     is_on_path = os.path.dirname(shutil.which("python") or "") == os.path.dirname(python)
     is_active = is_on_path or os.environ.get("VIRTUAL_ENV") == prefix
-    conda_place = [] if is_active else ["--prefix", prefix]
     if _is_uv_project(prefix):
         adding, removing = ["uv", "add"], ["uv", "pip", "uninstall"]
     elif counts["uv"] > counts["pip"] or "pip" not in installers:
@@ -25,21 +45,7 @@ def commands(install: Sequence[str], uninstall: Sequence[str], user: Inventory) 
     else:
         pip = ["pip"] if is_active else [python, "-m", "pip"]
         adding, removing = [*pip, "install"], [*pip, "uninstall"]
-    found = []
-    for words, usual, verb in ((uninstall, removing, "remove"), (install, adding, "install")):
-        condas = [word for word in words if installers.get(name_of(word) or "") == "conda"]
-        others = [word for word in words if word not in condas]
-        found += [["conda", verb, *conda_place, *map(_in_conda, condas)]] if condas else []
-        found += [[*usual, *others]] if others else []
-    return found
-
-
-def _in_conda(requirement: str) -> str:
-    return (
-        requirement.replace("torch==", "pytorch==")
-        if name_of(requirement) == "torch"
-        else requirement
-    )
+    return [[*tool, *words] for tool, words in ((removing, uninstall), (adding, install)) if words]
 
 
 def _is_uv_project(prefix: str) -> bool:

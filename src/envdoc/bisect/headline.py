@@ -33,7 +33,9 @@ def subject(cause: Cause) -> str:
     change = cause.told(cause.change)
     name, after = change.name, shown(change, change.after)
     if change.after is None:
-        return f"{'removing' if change.kind in ('package', 'file') else 'unsetting'} {name}"
+        return (
+            f"{'removing' if change.kind in ('package', 'file', 'conda') else 'unsetting'} {name}"
+        )
     if change.kind == "image" and name == "image":
         return f"going from {change.before} to {change.after}"
     if change.kind == "image":
@@ -43,7 +45,7 @@ def subject(cause: Cause) -> str:
         return f"{'adding' if change.before is None else 'changing'} {name}"
     if change.kind == "commit":
         return f"{name} commit {after}{', or one before it,' * bool(cause.suspects)}"
-    if change.kind not in ("package", "python"):
+    if change.kind not in ("package", "conda", "python"):
         return f"{name}={after}" if len(after) <= 40 else name
     if suspects := cause.suspects:
         return f"{name} {after}, or a release back to {suspects[0]},"

@@ -9,7 +9,8 @@ from functools import partial
 from envdoc.bisect.answer import answer
 from envdoc.bisect.axes import Axis, Candidate, Start, axis_for
 from envdoc.bisect.bisection import Bisection
-from envdoc.bisect.conclusion import conclude
+from envdoc.bisect.conclusion import Conclusion, conclude
+from envdoc.bisect.conda_turn import reconsidered
 from envdoc.bisect.criteria import Question, first_criterion
 from envdoc.bisect.differences import Differences
 from envdoc.bisect.failed_install import search_or_blame_build
@@ -37,13 +38,19 @@ def bisect(request: Request, options: TrialOptions, reporter: Reporter) -> Resul
 def search(tester: Tester, axis: Axis, request: Request, start: Start | None = None) -> Result:
     """With a `start`, a fix is sought for the user's environment."""
     question = Question(first_criterion(tester.runner.repro), flaky=request.flaky)
+    is_users = start is not None and tester.runner is start.runner  # not a search of builds
+
+    def concluded(axis: Axis) -> Conclusion:
+        return conclude(Bisection(tester, axis, question), request)
+
     try:
-        conclusion = conclude(Bisection(tester, axis, question), request)
+        conclusion = concluded(axis)
+        if start and is_users:
+            conclusion = reconsidered(conclusion, start, concluded)
     except Stale:
         tester.reporter.say("That went otherwise before the interruption: starting anew.")
         tester.runner.forget()
         return search(dataclasses.replace(tester, history=History()), axis, request, start)
-    is_users = start is not None and tester.runner is start.runner  # not a search of builds
     released = [cause for cause in conclusion.causes if cause.change.kind != "nightly"]
     remedy = find_remedy(conclusion.main, released, start.base) if start and is_users else None
     reasons = explain_all(conclusion.causes, tester, is_asked=request.why)

@@ -14,7 +14,16 @@ from envdoc.trial.outcome import Conflict
 
 Status = Literal["found", "inconclusive", "no-change"]
 Kind = Literal[
-    "package", "python", "variable", "limit", "config", "commit", "image", "nightly", "file"
+    "package",
+    "python",
+    "variable",
+    "limit",
+    "config",
+    "commit",
+    "image",
+    "nightly",
+    "file",
+    "conda",
 ]
 Effect = Literal["breaks", "fixes"]
 Word = Literal["pass", "fail", "other", "untestable"]  # `other` is a different failure
@@ -101,6 +110,7 @@ class Turn(Struct, kw_only=True):
 class Fix(Struct, kw_only=True):
     install: list[str]  # requirements
     uninstall: list[str] = []
+    conda: list[str] = []  # conda's builds to install, as `name=version=build`
     verified: bool = True  # a run with these passed; no other is offered
     commands: list[list[str]] = []  # for the user's own tool
     tried: str = ""  # how far that run went

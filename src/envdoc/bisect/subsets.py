@@ -13,11 +13,12 @@ from envdoc.search.rates import judge_subset
 from envdoc.search.subset import minimal_cause
 from envdoc.search.verdict import Verdict
 from envdoc.trial.outcome import Trial
-from envdoc.trial.owners import imported_packages, suspicion
+from envdoc.trial.owners import imported_packages, is_named_in, suspicion
 
 Items = frozenset[Item]
 
 _MOST_FLAKY_RUNS = 200  # of one subset
+_VERSIONED = ("package", "conda")
 
 
 class Subset(NamedTuple):
@@ -109,7 +110,9 @@ class SubsetSearch:
         imported = imported_packages(self.trials[items], self._tester.runner)
         for culprit in culprits:
             forced = self.differences.closure([culprit]) & items - set(culprits)
-            is_used = any(imported is None or item.key in imported for item in forced)
+            is_used = any(
+                imported is None or i.kind == "conda" or i.key in imported for i in forced
+            )
             if is_used and self.test(items - {culprit}) is Verdict.FAIL:
                 return self.minimal(items - {culprit}, preferred)
         return subset
@@ -122,6 +125,8 @@ class SubsetSearch:
         def weight(item: Item) -> float:
             if item.kind == "package":
                 return odds(item.key)
+            if item.kind == "conda":  # nothing tells which native libraries a run loaded
+                return 8 if is_named_in(item.key, failure) else max(odds(item.key), 1)
             if item == Item("file", CONFIG_NAME):  # it nearly always differs, and seldom matters
                 return 0.1
             is_obscure = item.kind == "variable" and not is_ml_variable(item.name)
@@ -138,9 +143,9 @@ class SubsetSearch:
         for item in sorted(undone if is_near_failing else items, key=lambda item: item.name):
             change = self.differences.changes[item]
             version = (change.before if is_near_failing else change.after) or "absent"
-            names.append(f"{item.name} {version}" if item.kind == "package" else item.name)
+            names.append(f"{item.name} {version}" if item.kind in _VERSIONED else item.name)
         some = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
-        verb = "" if all(item.kind == "package" for item in self.all) else "other "
+        verb = "" if all(item.kind in _VERSIONED for item in self.all) else "other "
         return f"{self.differences.trials[is_near_failing].label}, but {verb}{some}"
 
     def _by_rate(self, trial: Trial) -> Verdict:

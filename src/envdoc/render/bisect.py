@@ -115,7 +115,7 @@ def _culprit(culprit: Culprit) -> Iterator[Row]:
     breaks = culprit.effect == "breaks"
     titles = ("last good", "first bad") if breaks else ("last bad", "first good")
     sides = (culprit.passing, culprit.failing)[:: 1 if breaks else -1]
-    if culprit.kind in ("package", "python", "commit", "nightly"):
+    if culprit.kind in ("package", "conda", "python", "commit", "nightly"):
         for title, value, side in zip(titles, (culprit.before, culprit.after), sides, strict=True):
             name = "commit" if culprit.kind == "commit" else culprit.name
             yield Row(title, f"{name} {shown(culprit, value)}{_about(side)}")

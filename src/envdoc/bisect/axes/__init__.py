@@ -7,7 +7,11 @@ __all__ = ["Axis", "Candidate", "Pair", "Start", "axis_for"]
 
 def axis_for(start: Start) -> Axis:
     """Each is imported only when it is asked for, since start-up time counts."""
+    from envdoc.bisect.axes import conda
+
     request = start.request
+    if of_conda := conda.first_axis(start):
+        return of_conda
     if request.name == "python":
         from envdoc.bisect.axes.pythons import axis
     elif request.is_of_commits:

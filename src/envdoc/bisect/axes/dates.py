@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from envdoc.bisect.axes import conda
 from envdoc.bisect.axes.calendar import calendar, end_of, upgrades_between
 from envdoc.bisect.axes.interface import Axis, Candidate, Start
 from envdoc.errors import EnvdocError
@@ -23,6 +24,16 @@ class NothingToSearch(EnvdocError):
 
 
 def axis(start: Start) -> Axis:
+    """Of wheels, unless only conda's packages are there to move."""
+    try:
+        return _of_wheels(start)
+    except NothingToSearch:
+        if start.base.requirements or not (of_conda := conda.axis(start)):
+            raise
+        return of_conda
+
+
+def _of_wheels(start: Start) -> Axis:
     first, last = parse_days(start.request.dates or "")
     runner, setup = start.runner, _setups(start)
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from envdoc.bisect.leads import healthy_runs, installs, lock_history, past, trackers
+from envdoc.bisect.leads import conda, healthy_runs, installs, lock_history, past, trackers
 from envdoc.bisect.leads.interface import Case, Lead
 from envdoc.bisect.leads.records import Record, Records
 
@@ -13,9 +13,11 @@ __all__ = ["Case", "Lead", "leads"]
 def leads(case: Case) -> Iterator[Lead]:
     recorded = Records(case)
     yield from recorded.leads(_records(case))
+    yield from conda.as_recorded(case)
     yield from past.before_the_name_changed(case)
     yield from past.earlier_days(case)
     yield from past.earlier_releases(case)
+    yield from conda.earlier_days(case)
     last = [past.earlier_pythons, past.later_releases]
     # Another Python needs every package again, which with torch is gigabytes.
     for kind in last[::-1] if "torch" in (case.now.outcome.imported or ()) else last:

@@ -57,7 +57,7 @@ def _used(case: Case) -> set[str]:
 
 
 def _by_conda(case: Case, change: CondaChange) -> _Batch | None:
-    """None if it cannot matter to the job. conda's native libraries cannot be put back."""
+    """None if it cannot matter to the job. `conda.py` puts native libraries back."""
     added, removed = (
         {package.name: package for package in map(from_conda, side) if pip_could_install(package)}
         for side in (change.added, change.removed)

@@ -1,0 +1,44 @@
+"""Search again in conda's builds, if wheels have left the matter open."""
+
+from collections.abc import Callable
+
+from envdoc.bisect.axes import Axis, Start, conda
+from envdoc.bisect.cause import Cause
+from envdoc.bisect.conclusion import Conclusion
+from envdoc.errors import EnvdocError
+from envdoc.trial.outcome import Untestable
+
+
+def reconsidered(
+    first: Conclusion, start: Start, conclude: Callable[[Axis], Conclusion]
+) -> Conclusion:
+    tester = first.main.tester
+    was_condas = any(run.setup.conda for run in tester.history.runs)
+    if was_condas or (first.causes and not any(map(_may_be_its_libraries, first.causes))):
+        return first
+    try:
+        if not (axis := conda.axis(start, first.asked[0].axis)):
+            return first
+        tester.reporter.say("That leaves conda's own builds, so they are varied next.")
+        notes = tester.history.take_notes()
+        second = conclude(axis)
+    except (EnvdocError, Untestable) as error:
+        is_needed = start.sources and conda.own_builds(start.base, start.runner)
+        if isinstance(error, EnvdocError) and is_needed and not first.causes:
+            raise
+        tester.history.add_note(f"conda's builds were not varied: {error}.")
+        return first
+    if second.causes or not first.causes:
+        return second
+    tester.history.take_notes()
+    for note in (*notes, f"conda's builds told no more: {second.found}"):
+        tester.history.add_note(note)
+    return first
+
+
+def _may_be_its_libraries(cause: Cause) -> bool:
+    """conda's copy of a package loads the libraries of the environment that it came from."""
+    sides = (trial.environment for trial in (cause.passing, cause.failing))
+    copies = (side.packages.get(cause.change.name) for side in sides if side)
+    is_condas = any(copy and copy.installer == "conda" for copy in copies)
+    return cause.change.kind == "package" and is_condas and not cause.is_explained
