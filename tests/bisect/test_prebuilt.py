@@ -124,6 +124,8 @@ def test_an_unlisted_nightly_from_before_the_good_release_shipped(torch, project
     bucket.ranges = ranges
     torch.release(companions=True)
     torch.nightlies(range(12, NIGHTS), companions=True)
+    # The real index goes on listing a few very old ones.
+    torch.add(FIRST_LISTED, "torch", "2.2.0.dev20231010+cu124")
     project.write(
         "repro.py",
         """
@@ -160,6 +162,14 @@ def test_the_night_lies_where_the_branches_put_it(torch, broken, first):
     torch.release()
     torch.nightlies(broken)
     assert culprits(torch.bisect())[1:] == [turn(first - 1, first)]
+
+
+@pytest.mark.slow
+def test_what_needs_a_release_does_not_bring_it_in_place_of_the_nightly(torch, index):
+    torch.release()
+    torch.nightlies(range(12, NIGHTS))
+    index.add("trainer", "1.0", requires=["torch>=2.6"])
+    assert culprits(torch.bisect("--with", "trainer"))[1:] == [turn(11, 12)]
 
 
 @pytest.mark.slow
@@ -276,7 +286,8 @@ def test_vllm_s_commits_come_as_wheels(index, project, bucket, history, span, mi
             bucket.add(commit, "vllm", f"{version}.cpu", code, listed_in=where, requires=needs)
     project.install("vllm==0.10.0")
     project.write("repro.py", "import torch, vllm\nvllm.train()")
-    answer = project.bisect("vllm", span, "--repo", history.root)
+    index.add("plugin", "1.0", requires=["vllm>=0.11"])
+    answer = project.bisect("vllm", span, "--repo", history.root, "--with", "plugin")
     before, after = (3, 6) if missing else (4, 5)
     assert culprits(answer)[-1] == f"vllm {commits[before]} -> {commits[after]}", answer["notes"]
     assert answer["culprits"][-1]["suspects"] == commits[before + 1 : after]

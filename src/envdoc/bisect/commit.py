@@ -62,7 +62,7 @@ def _search(release: Boundary, name: str, source: str) -> Boundary:
         repository=repository,
         base=base,
         version=versions[1],
-        wheel_of=commits.published_wheels(name, base, tester.runner),
+        with_wheel=commits.published_wheels(name, base, tester.runner),
     )
     axis = whole.between(tags[0], tags[1])
     return _into_merges(find_boundary(replace(release.bisection, axis=axis)))
@@ -70,7 +70,7 @@ def _search(release: Boundary, name: str, source: str) -> Boundary:
 
 def _into_merges(found: Boundary) -> Boundary:
     """Wheels are published of the main line alone."""
-    while isinstance(axis := found.bisection.axis, commits.Commits) and not axis.wheel_of:
+    while isinstance(axis := found.bisection.axis, commits.Commits) and not axis.with_wheel:
         newer = found.last_good if found.bisection.is_reversed else found.first_bad
         if len(parents := axis.repository.parents(newer.label)) != 2:
             break

@@ -16,12 +16,12 @@ from envdoc.bisect.result import Change, CommitRange, NoCulprit
 from envdoc.bisect.tester import Tester
 from envdoc.errors import EnvdocError
 from envdoc.search.verdict import Verdict
-from envdoc.trial.flavour import flavour_for
 from envdoc.trial.index.nights import Nights, Series, series_of
 from envdoc.trial.index.prebuilt import VARIABLE, Layout, PrebuiltIndex, layouts
 from envdoc.trial.outcome import Trial
 from envdoc.trial.requirements import parse_version
 from envdoc.trial.runner import Runner
+from envdoc.trial.unreleased import flavour_for
 
 _GITHUB = re.compile(r"(https://github\.com/[\w.-]+/[\w.-]+?)(\.git)?")
 _RENUMBERED_WITHIN = 7  # days after a branch is cut, main takes the next number
@@ -135,8 +135,9 @@ def _commits(found: Boundary, name: str, layout: Layout, repo: str | None) -> Co
     if len(hashes) < 2:
         tester.history.add_note(f"The nightlies of {name} do not say which commit they are of.")
         return None
+    is_offline = tester.runner.index.offline
     try:
-        old, new = (_on_main(commit, layout, repo) for commit in hashes)
+        old, new = (_on_main(each, layout, repo, offline=is_offline) for each in hashes)
     except RepositoryError as error:
         tester.history.add_note(f"The commits are the nightly branch's, and not main's: {error}")
         old, new = hashes
@@ -152,12 +153,12 @@ def _commits(found: Boundary, name: str, layout: Layout, repo: str | None) -> Co
     return CommitRange(old, new, f"{github[1]}/compare/{old}...{new}" if github else None)
 
 
-def _on_main(commit: str, layout: Layout, repo: str | None) -> str:
+def _on_main(commit: str, layout: Layout, repo: str | None, *, offline: bool) -> str:
     if not layout.main_commit:
         return commit
     if not repo:
         raise RepositoryError("no repository is known; give `--repo` one")
-    if not (named := re.search(layout.main_commit, message_of(commit, repo))):
+    if not (named := re.search(layout.main_commit, message_of(commit, repo, offline=offline))):
         raise RepositoryError(f"the message of {commit[:10]} names no commit")
     return named[1]
 

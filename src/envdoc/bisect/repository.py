@@ -168,11 +168,13 @@ class Repository:
         return _git(where, arguments, self.shown, may_fail=may_fail)
 
 
-def message_of(commit: str, source: str) -> str:
+def message_of(commit: str, source: str, *, offline: bool) -> str:
     """Only that commit is fetched, and without its files: torch's history runs to gigabytes."""
     shown = without_login(source)
     if os.path.isdir(source):
         return _git(["-C", source], ["log", "-1", "--format=%B", commit, "--"], shown)
+    if offline:
+        raise RepositoryError(f"{shown} is not asked offline")
     with tempfile.TemporaryDirectory(prefix="envdoc-") as folder:
         where = [f"--git-dir={folder}"]
         _git([], ["init", "--quiet", "--bare", folder], shown)

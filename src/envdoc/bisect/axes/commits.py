@@ -17,13 +17,13 @@ from envdoc.explain import project_links
 from envdoc.failure.model import Failure
 from envdoc.fingerprint.flavour import Flavour
 from envdoc.trial.as_of import rolled_back
-from envdoc.trial.flavour import flavour_for
 from envdoc.trial.index.prebuilt import PrebuiltIndex, layouts
 from envdoc.trial.index.version_range import VersionRange
 from envdoc.trial.outcome import Trial, Untestable
-from envdoc.trial.requirements import parse_version
+from envdoc.trial.requirements import name_of, parse_version
 from envdoc.trial.runner import Runner
-from envdoc.trial.setup import Pin, Setup
+from envdoc.trial.setup import Setup
+from envdoc.trial.unreleased import flavour_for, with_wheels
 
 _UNTOUCHED = 0.02  # it may yet change data, compiled code or a requirement
 
@@ -34,7 +34,7 @@ class Commits(Axis):
     repository: Repository
     base: Setup
     version: str  # what a commit calls itself if its build asks git, which it is built without
-    wheel_of: Callable[[str], Pin] | None = None  # a commit; then nothing is built
+    with_wheel: Callable[[str], Setup] | None = None  # of a commit; then nothing is built
 
     def between(self, old: str, new: str) -> "Commits":
         candidates = [
@@ -58,7 +58,9 @@ class Commits(Axis):
         if not (candidate.date and may_have_rotted) or last.slow_build:
             return None
         with contextlib.suppress(Untestable):  # it has no wheel
-            return rolled_back(candidate.make_setup(), candidate.date, like, self.runner)
+            then = rolled_back(candidate.make_setup(), candidate.date, like, self.runner)
+            # A package of that day may insist on a release, which would take the wheel's place.
+            return None if self.with_wheel and self.name in self.runner.resolve(then) else then
         return None
 
     @property
@@ -84,28 +86,31 @@ class Commits(Axis):
         return weights if ends[0] is suspects[0] else [_UNTOUCHED, *weights[:-1]]
 
     def _setup(self, commit: str) -> Setup:
-        if self.wheel_of:
-            pin = self.wheel_of(commit)
-        else:
-            pin = self.repository.export(commit, self.name, self.version)
-        return replace(self.base, pins=self.base.pins | {self.name: pin})
+        if self.with_wheel:
+            return self.with_wheel(commit)
+        archive = self.repository.export(commit, self.name, self.version)
+        return replace(self.base, pins=self.base.pins | {self.name: archive})
 
 
-def published_wheels(name: str, setup: Setup, runner: Runner) -> Callable[[str], Pin] | None:
-    """From a commit to its wheel in the flavour of `setup`, if the project publishes such."""
+def published_wheels(name: str, setup: Setup, runner: Runner) -> Callable[[str], Setup] | None:
+    """From a commit to `setup` with its wheel of that flavour, if the project publishes such."""
     if not (layout := layouts("commit").get(name)):
         return None
+    own = tuple(text for text in setup.requirements if name_of(text) == name)
+    if name not in setup.pins:  # no release of it need be installed first
+        setup = replace(setup, requirements=tuple(t for t in setup.requirements if t not in own))
 
     @functools.cache
     def opened() -> tuple[PrebuiltIndex, Flavour | None]:
         index = PrebuiltIndex(name, layout, runner.index, runner.build(setup).markers)
         return index, flavour_for(name, setup, runner)
 
-    def wheel_of(commit: str) -> Pin:
+    def with_wheel(commit: str) -> Setup:
         index, flavour = opened()
-        return index.at_commit(commit, flavour)
+        wheels = {name: index.at_commit(commit, flavour)}
+        return replace(with_wheels(setup, wheels, runner), requirements=own)
 
-    return wheel_of
+    return with_wheel
 
 
 def axis(start: Start) -> Axis:
@@ -126,15 +131,16 @@ def axis(start: Start) -> Axis:
             raise EnvdocError(f"{repository.shown} has no release to start from; give a left end")
         left = str(max(released))
     old, new = _end(left, 0, name, repository), _end(right or "HEAD", -1, name, repository)
+    base = replace(base, published=(*base.published, name))  # so that no checkout hides it
     whole = Commits(
         name=name,
         candidates=(),
         varies=Item("package", name),
         runner=runner,
         repository=repository,
-        base=replace(base, published=(*base.published, name)),  # so that no checkout hides it
+        base=base,
         version=str(max(tags, default=None) or installed or "0"),
-        wheel_of=published_wheels(name, start.base, runner),
+        with_wheel=published_wheels(name, base, runner),
     ).between(old, new)
     if len(whole.candidates) < 2:
         raise EnvdocError(

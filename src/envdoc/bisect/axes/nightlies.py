@@ -23,6 +23,7 @@ from envdoc.trial.owners import imported_packages
 from envdoc.trial.requirements import exact_pins, needs, parse_version
 from envdoc.trial.runner import Runner
 from envdoc.trial.setup import Pin, Setup
+from envdoc.trial.unreleased import with_wheels
 
 _SERIES_LASTS = timedelta(240)  # at most, from its first nightly to its first release
 _UNDATED = timedelta(365)  # how far back to look where no index dates the releases
@@ -117,7 +118,7 @@ class NightlyBuilds:
         if pins.keys() & layout.namesakes:
             gone |= set(layout.namesakes)
         removed = sorted(gone.union(base.removed) - pins.keys())
-        return replace(base, pins=base.pins | pins, removed=tuple(removed))
+        return replace(with_wheels(base, pins, self.runner), removed=tuple(removed))
 
     def _companion(self, name: str, day: date, wheel: Wheel) -> Wheel | None:
         """One whose build began before that night's package was up was built for the last one's."""

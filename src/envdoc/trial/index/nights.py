@@ -27,8 +27,8 @@ class Wheel(NamedTuple):
 class Nights:
     """Of one flavour. A nightly is `X.Y.0.devYYYYMMDD`, after the release that it leads up to.
 
-    The index lists only the newest, and keeps the files for longer. So an older one is asked for
-    by the address that it would have, in each series that it may be of.
+    The index lists only the newest and a few strays, and keeps the files for longer. So any
+    other is asked for by the address that it would have, in each series that it may be of.
     """
 
     def __init__(self, index: PrebuiltIndex, flavour: Flavour | None) -> None:
@@ -36,10 +36,10 @@ class Nights:
         self.address = index.address(flavour)
 
     def of_day(self, name: str, day: date, series: Sequence[Series]) -> Wheel | None:
-        listed = [(file, when) for file in self._listed(name) if (when := day_of(file.version))]
-        if listed and day >= min(when for _, when in listed):
-            return self._first_present(file for file, when in listed[::-1] if when == day)
-        has_local = not listed or any("+" in file.version for file, _ in listed)
+        listed = self._listed(name)
+        if own := [file for file in listed[::-1] if day_of(file.version) == day]:
+            return self._first_present(own)
+        has_local = not listed or any("+" in file.version for file in listed)
         local = f"+{self.flavour.backend}" if self.flavour and has_local else ""
         versions = [f"{major}.{minor}.0.dev{day:%Y%m%d}{local}" for major, minor in series]
         return self._first_present(file for each in versions for file in self._guesses(name, each))
@@ -58,7 +58,7 @@ class Nights:
                 found[day] = series_of(version)
 
         def look(days: Iterable[date]) -> None:
-            hidden = [day for day in days if first <= day < min(listed, default=date.max)]
+            hidden = [day for day in days if day >= first and day not in listed]
             with ThreadPoolExecutor(8) as pool:
                 wheels = pool.map(lambda day: self.of_day(name, day, series), hidden)
                 for day, wheel in zip(hidden, wheels, strict=True):
