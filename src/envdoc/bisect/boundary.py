@@ -89,11 +89,11 @@ def find_boundary(bisection: Bisection) -> Boundary:
     return Boundary(bisection, before, after)
 
 
-def last_break(boundary: Boundary) -> Boundary:
+def last_break(boundary: Boundary, *, may_download: bool = False) -> Boundary:
     """A failure may have gone and come back since this boundary, so look between it and the end.
 
     Each look splits the widest stretch that is untried. Quick runs get more of them. None is
-    worth a large download.
+    worth a large download, unless there is a sign of such a break.
     """
     bisection, history = boundary.bisection, boundary.bisection.tester.history
     if bisection.is_reversed or bisection.question.flaky:
@@ -108,7 +108,7 @@ def last_break(boundary: Boundary) -> Boundary:
         # A fix comes in a patch and a break with a new series, so the one before that is telling.
         middle, weights = range((3 * left + right) // 4 + 1, right), bisection.weights
         index = max(middle, key=lambda i: (weights[i + 1], -abs(2 * i - left - right)))
-        if bisection.candidates[index].is_costly:
+        if bisection.candidates[index].is_costly and not may_download:
             if not (cheap := _untried_at_hand(bisection, range(boundary.after, tried[-1]), index)):
                 break
             index = cheap[0]
