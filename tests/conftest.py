@@ -10,6 +10,8 @@ from support.index import Index
 from support.project import Project
 from support.service import Service
 
+pytest_plugins = ["support.engines"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -86,5 +88,5 @@ def project(tmp_path, index, envdoc):
     """A user's project folder with an empty `.venv`, whose only index is `index`."""
     made = Project(tmp_path, index, envdoc)
     yield made
-    if (tmp_path / ".cache" / "has-volume").exists():
+    if any(tmp_path.glob(".cache/has*-volume")):
         made.envdoc("cache", "prune")

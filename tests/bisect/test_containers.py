@@ -6,8 +6,6 @@ import subprocess
 import pytest
 from support.project import culprits, snapshot, wait_until
 
-from envdoc.trial.runtimes.container import gpu_access
-
 ANSWER = ["demo 1.1 -> 1.2"]
 
 
@@ -15,13 +13,8 @@ def docker(*words):
     return subprocess.check_output(["docker", *words], text=True).split()
 
 
-def containers(project):
-    return docker("ps", "-aq", "--filter", f"volume={project.folder}")
-
-
-@pytest.mark.docker
 @pytest.mark.slow
-def test_the_image_is_the_base_and_the_host_is_mirrored(demo, project, docker_image, tmp_path):
+def test_the_image_is_the_base_and_the_host_is_mirrored(demo, project, engine, tmp_path):
     demo("..xx")
     project.editable("mine", requires=["demo==1.0"])
     (data := tmp_path / 'my, "data"').mkdir()
@@ -36,17 +29,19 @@ def test_the_image_is_the_base_and_the_host_is_mirrored(demo, project, docker_im
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == {open_files}
         assert os.statvfs("/dev/shm").f_blocks == {shm.f_blocks}
         assert os.getuid() == {os.getuid()} and os.environ["NCCL_DEBUG"] == "INFO"
+        assert "PYTHONPATH" not in os.environ and "MINE" not in os.environ
         assert os.path.isdir(os.environ["HF_HOME"]) and not os.access(".venv", os.W_OK)
         demo.train()
         """,
     )
     before = snapshot(project.folder)
-    options = ("--image", docker_image, "--mount", f"{data}:/data:ro")
-    answer = project.bisect("demo", "1..1", *options, env={"NCCL_DEBUG": "INFO"})
+    options = (*engine.options, "--mount", f"{data}:/data:ro")
+    variables = {"NCCL_DEBUG": "INFO", "PYTHONPATH": str(data), "MINE": "1"}
+    answer = project.bisect("demo", "1..1", *options, env=variables)
     assert culprits(answer) == ANSWER, answer
     assert "`train`" in answer["culprits"][0]["why"]["clues"][0]["summary"]
     assert snapshot(project.folder) == before
-    wait_until(lambda: not containers(project))
+    wait_until(lambda: not engine.containers(project))
 
 
 @pytest.mark.docker
@@ -68,17 +63,16 @@ def test_docker_rebuilds_the_users_packages(demo, index, project, docker_image):
             docker("rmi", official)
 
 
-@pytest.mark.docker
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL, "container removed"])
 @pytest.mark.slow
-def test_nothing_is_left_and_nothing_is_misjudged(demo, project, counter, docker_image, ending):
+def test_nothing_is_left_and_nothing_is_misjudged(demo, project, counter, engine, ending):
     demo("..xx")
     project.write("repro.py", f"import time\n{counter.number}\ntime.sleep(600)")
-    with project.start("bisect", "demo", "1..1", "--image", docker_image) as search:
+    with project.start("bisect", "demo", "1..1", *engine.options) as search:
         wait_until(lambda: counter.told)
-        wait_until(lambda: len(docker("ps", "-q", "--filter", f"volume={project.folder}")) == 3)
+        wait_until(lambda: len(engine.containers(project)) == 3)
         if isinstance(ending, str):
-            docker("kill", *containers(project))
+            engine.kill(project)
         else:
             search.send_signal(ending)
         out, err = search.communicate()
@@ -86,22 +80,22 @@ def test_nothing_is_left_and_nothing_is_misjudged(demo, project, counter, docker
         {signal.SIGINT: 130, signal.SIGKILL: -9}.get(ending, 2),
         "",
     ), err
-    wait_until(lambda: not containers(project))
+    wait_until(lambda: not engine.containers(project))
 
 
-@pytest.mark.docker
 @pytest.mark.slow
-def test_a_missing_gpu_is_an_error(demo, project, docker_image):
+def test_a_missing_gpu_is_an_error(demo, project, engine):
     demo(".x")
-    done = project.envdoc("bisect", "demo", "1..1", "--image", docker_image, "--gpus", "device=99")
+    done = project.envdoc("bisect", "demo", "1..1", *engine.options, "--gpus", "device=99")
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (2, "", False)
-    wait_until(lambda: not containers(project))
+    wait_until(lambda: not engine.containers(project))
 
 
-@pytest.mark.docker
-def test_no_such_image(demo, project, docker_image):
+def test_no_such_image(demo, project, engine):
     demo(".x")
-    done = project.envdoc("bisect", "demo", "1..1", "--image", "127.0.0.1:1/none")
+    done = project.envdoc(
+        "bisect", "demo", "1..1", "--runtime", engine.name, "--image", "127.0.0.1:1/none"
+    )
     assert done.returncode == 2
     assert "there is no image" in done.stderr
 
@@ -109,33 +103,24 @@ def test_no_such_image(demo, project, docker_image):
 def test_no_engine(demo, project, tmp_path):
     demo(".x")
     done = project.envdoc(
-        "bisect", "demo", "1..1", "--docker", env={"DOCKER_HOST": f"unix://{tmp_path}/none"}
+        "bisect",
+        "demo",
+        "1..1",
+        "--docker",
+        "--runtime=docker",
+        env={"DOCKER_HOST": f"unix://{tmp_path}/none"},
     )
     assert done.returncode == 2
     assert "no answer from the Docker engine" in done.stderr
 
 
-def test_each_vendors_devices(tmp_path):
-    nvidia = gpu_access("device=0,2", podman=False, dev=str(tmp_path))
-    assert nvidia.options == ['--gpus="device=0,2"']
-    podman = gpu_access("2", podman=True, dev=str(tmp_path)).options
-    assert podman == ["--device=nvidia.com/gpu=0", "--device=nvidia.com/gpu=1"]
-    (tmp_path / "dri/by-path").mkdir(parents=True)
-    for name in ("kfd", "dri/renderD128"):
-        (tmp_path / name).touch()
-    *devices, by_path = gpu_access("all", podman=False, dev=str(tmp_path)).options
-    assert devices == [f"--device={tmp_path}/dri/renderD128", f"--device={tmp_path}/kfd"]
-    assert "by-path" in by_path
-
-
-@pytest.mark.docker
 @pytest.mark.slow
-def test_a_rerun_in_a_container_gets_the_variables_that_it_does_not_show(
-    demo, project, docker_image
-):
+def test_a_rerun_in_a_container_gets_the_variables_that_it_does_not_show(demo, project, engine):
     demo(".x")
-    project.write("repro.py", "import os, demo\nos.environ['NEEDED']\ndemo.train()")
-    answer = project.bisect("demo", "1..1", "--image", docker_image, "--env=NEEDED=acme-project")
+    project.write(
+        "repro.py", "import os, demo\nos.environ['NEEDED'], os.environ['HF_HOME']\ndemo.train()"
+    )
+    answer = project.bisect("demo", "1..1", *engine.options, "--env=NEEDED=acme-project")
     rerun = answer["culprits"][0]["passing"]["rerun"]
     assert "acme-project" not in rerun
     assert subprocess.run(rerun, shell=True, cwd=project.folder).returncode == 0

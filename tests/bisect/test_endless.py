@@ -78,10 +78,9 @@ def test_a_pipe_hides_the_exit_code_of_an_endless_job(index, project):
     ]
 
 
-@pytest.mark.docker
 @pytest.mark.slow
-def test_a_run_is_stopped_in_a_container(index, project, docker_image):
+def test_a_run_is_stopped_in_a_container(index, project, engine):
     publish(index, "def work(step): pass", "")
     project.write("repro.py", LOOP.format(body="demo.work(step)"))
-    answer = project.bisect("demo", "1.0..1.1", "--image", docker_image, timeout=400)
+    answer = project.bisect("demo", "1.0..1.1", *engine.options, timeout=400)
     assert "got past the line" in answer["culprits"][0]["how_far"]

@@ -45,11 +45,10 @@ def test_every_run_resumes_from_the_users_checkpoint(job):
     assert len(os.listdir(f"{answer['logs']}/outputs")) == 2
 
 
-@pytest.mark.docker
-def test_in_an_image(job, docker_image):
+def test_in_an_image(job, engine):
     can_mount = "int(open('/proc/self/status').read().split('CapEff:')[1].split()[0], 16) >> 21 & 1"
     code = f"assert not {can_mount}; exec(open('repro.py').read())"
-    answer = job.bisect("lib", "1.0..1.3", "--image", docker_image, "--", "python", "-c", code)
+    answer = job.bisect("lib", "1.0..1.3", *engine.options, "--", "python", "-c", code)
     assert culprits(answer) == ["lib 1.1 -> 1.2"]
     assert kept(answer) == [["checkpoint-8"], ["checkpoint-4"]]
 

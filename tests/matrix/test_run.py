@@ -127,15 +127,16 @@ def test_pythons(project):
     assert result["cells"][0]["python"].startswith(mine)
 
 
-@pytest.mark.docker
 @pytest.mark.slow
-def test_images(project, index, docker_image):
+def test_images(project, index, engine):
     index.add("lib", "1.0")
     index.add("lib", "2.0", "raise KeyError")
     project.write("repro.py", "import lib, six")
     absent = "127.0.0.1:1/absent"
     result = run_matrix(
-        project, f'axes = {{ image = ["{docker_image}", "{absent}"], lib = "1..2" }}'
+        project,
+        f'axes = {{ image = ["{engine.image}", "{absent}"], lib = "1..2" }}',
+        *engine.options[:2],
     )
     assert list(verdicts(result).values()) == ["pass", "fail", "untestable", "untestable"]
     assert result["pattern"] == "lib >= 2.0"

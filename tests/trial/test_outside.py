@@ -153,10 +153,9 @@ def test_cells_side_by_side_share_one_question_which_ctrl_c_ends(project, servic
     assert (code, asked, service.requests) == (0, 1, [])
 
 
-@pytest.mark.docker
 @pytest.mark.slow
-def test_it_holds_in_a_container(project, docker_image):
+def test_it_holds_in_a_container(project, engine):
     """Nothing listens at the container's own port, so an upload that went on would fail."""
-    options = ("--image", docker_image, "--env", "HF_ENDPOINT")
+    options = (*engine.options, "--env", "HF_ENDPOINT")
     assert "--pass-at hub" in project.envdoc("bisect", *BISECT, *options).stderr
     assert culprits(project.bisect(*BISECT, *options, "--pass-at=hub")) == ["lib 1.0 -> 2.0"]

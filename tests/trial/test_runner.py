@@ -53,7 +53,7 @@ def test_a_new_runtime_needs_only_its_class_and_its_entry(index, project, monkey
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     oldest = next(iter(installed_pythons().values()), sys.executable)
-    options = api.TrialOptions(image=oldest)
+    options = api.TrialOptions(image=oldest, runtime="env")
     (culprit,) = api.bisect(api.Request(package="demo", span="1..1"), options).culprits
     assert (culprit.after, culprit.passing.rerun[0]) == ("1.1", "bare")
 

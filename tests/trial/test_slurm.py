@@ -199,13 +199,12 @@ def test_a_result_crosses_the_shared_disk_sealed_and_arrives_true():
 
 
 @pytest.mark.slurm
-@pytest.mark.docker
 @pytest.mark.slow
-def test_a_bisect_in_an_image_outlives_a_killed_job(project, index, docker_image, start_victim):
+def test_a_bisect_in_an_image_outlives_a_killed_job(project, index, engine, start_victim):
     for minor in range(4):
         index.add("lib", f"1.{minor}", "ok = 1" * (minor < 2))
-    check = "import six, lib; assert os.path.exists('/.dockerenv'); lib.ok"
-    process, job = start_victim("bisect", "lib", "1.0..1.3", "--image", docker_image, check=check)
+    check = "import six, lib; assert not os.path.exists('/etc/slurm'); lib.ok"
+    process, job = start_victim("bisect", "lib", "1.0..1.3", *engine.options, check=check)
     cancel(job)
     out, err = process.communicate(timeout=200)
     assert "submitted again" in err
@@ -215,6 +214,6 @@ def test_a_bisect_in_an_image_outlives_a_killed_job(project, index, docker_image
     assert subprocess.run(rerun, shell=True, cwd=project.folder).returncode == 0
     # Another node would not have this machine's volume, so the store is in the shared cache.
     assert list(project.cache.glob("caches/envdoc-containers/store/packages/lib-*"))
-    wait_until(lambda: not slurm_says("docker", "ps", "-aq", f"--filter=volume={project.folder}"))
+    wait_until(lambda: not engine.containers(project))
     project.envdoc("cache", "prune")
     assert not list(project.cache.glob("caches/*"))

@@ -88,9 +88,9 @@ def in_use() -> Iterator[None]:
                 eviction.trim(root, limit)
 
 
-def volume_marker() -> Path:
-    """Exists once containers have been used, so that no one else waits for an engine."""
-    return cache_folder() / "has-volume"
+def volume_marker(engine: str) -> Path:
+    """Exists once that engine has been used, so that no one else waits for it."""
+    return cache_folder() / ("has-volume" if engine == "docker" else f"has-{engine}-volume")
 
 
 def _is_writable(folder: Path) -> bool:

@@ -1,6 +1,6 @@
 """`envdoc cache`: what is kept between commands."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -43,11 +43,12 @@ def _show(folder: Path) -> None:
     for title, size in usage.sizes.items():
         _row(size, title)
     _row(sum(usage.sizes.values()), f"in all, of {limit} (ENVDOC_CACHE_SIZE)")
-    if volume := _volume(prune=False):
-        click.echo(f"Docker volume {volume[0]}")
-        _row(volume[1], f"in all, of another {limit}")
+    volumes = dict(_volumes(prune=False))
+    for title, size in volumes.items():
+        click.echo(title)
+        _row(size, f"in all, of another {limit}")
     _list("Not counted, since envdoc cannot show that it made them", usage.others)
-    if usage.sizes or volume:
+    if usage.sizes or volumes:
         click.echo("`envdoc cache prune` frees the space.")
 
 
@@ -58,7 +59,7 @@ def _prune(folder: Path) -> None:
         raise EnvdocError(
             "a search is using the cache", hint="prune it once that has ended"
         ) from None
-    _, volume_size = _volume(prune=True) or ("", 0)
+    volume_size = sum(size for _, size in _volumes(prune=True))
     click.echo(f"Freed {format_size(sum(pruned.sizes.values()) + volume_size)}.")
     _list("Left, since another envdoc is using them", pruned.in_use)
     _list("Left, since they could not be removed", pruned.stuck)
@@ -74,22 +75,24 @@ def _list(title: str, entries: Sequence[str]) -> None:
         click.echo(printable(f"{title}: {some(sorted(entries), _MOST_NAMED)}"))
 
 
-def _volume(*, prune: bool) -> tuple[str, int] | None:
-    """The Docker volume's name and size, if there is one."""
-    marker = cache.volume_marker()
-    if not marker.is_file():
-        return None
-    from envdoc.cli.shared import say
-    from envdoc.trial.runtimes import docker
+def _volumes(*, prune: bool) -> Iterator[tuple[str, int]]:
+    """The title and size of the volume that each engine has."""
+    for program in ("docker", "podman"):
+        marker = cache.volume_marker(program)
+        if not marker.is_file():
+            continue
+        from envdoc.cli.shared import say
+        from envdoc.trial.runtimes.docker import Docker, volume_name
 
-    try:
-        if (size := docker.volume_size()) is None:
-            return None
-        if prune:
-            docker.remove_volume()
-    except EnvdocError as error:
-        say(f"The Docker volume is left out: {error}")
-        return None
-    if prune and not marker.is_symlink() and not marker.stat().st_size:  # else it is the user's
-        marker.unlink()
-    return docker.volume_name(), size
+        try:
+            engine = Docker(program)
+            if (size := engine.volume_size()) is None:
+                continue
+            if prune:
+                engine.remove_volume()
+        except EnvdocError as error:
+            say(f"The {program.title()} volume is left out: {error}")
+            continue
+        if prune and not marker.is_symlink() and not marker.stat().st_size:  # else the user's
+            marker.unlink()
+        yield f"{program.title()} volume {volume_name()}", size

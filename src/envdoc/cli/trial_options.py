@@ -33,7 +33,7 @@ _OPTIONS = (
     option("--allow", "SERVICE", "Let runs reach hub, aws, wandb, slurm...", multiple=True),
     option("--pass-at", "SERVICE", "A run passes when about to change this.", multiple=True),
     flag("--docker", "Rebuild your packages in the official Python image."),
-    option("--image", "IMAGE", "Run in this image, on top of its packages."),
+    option("--image", "IMAGE", "Run in this image, .sif file or unpacked folder."),
     runtime_option,
     option("--gpus", "GPUS", "GPUs for containers: all, 2 or device=0,1."),
     option("--mount mounts", "HOST[:PATH][:ro]", "Show a folder to containers.", multiple=True),

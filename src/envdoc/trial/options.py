@@ -68,8 +68,10 @@ class TrialOptions:
         from envdoc.trial.build.pythons import official_image
         from envdoc.trial.outside import Consent, check_services
         from envdoc.trial.real_runner import RunnerSettings
+        from envdoc.trial.runtimes import check_engine_name
         from envdoc.trial.runtimes.container import Mount
 
+        check_engine_name(self.runtime)
         check_services(self.allow, self.pass_at)
         if self.in_place and self.pass_at:
             raise EnvdocError("`--in-place` stops no run, so it cannot be used with `--pass-at`")

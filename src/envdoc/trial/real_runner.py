@@ -38,6 +38,7 @@ from envdoc.trial.outcome import Environment, Trial, Untestable, conditions
 from envdoc.trial.outside import Consent
 from envdoc.trial.repro import Repro
 from envdoc.trial.runtimes.container import Mount, NoSuchImage, mounts_for
+from envdoc.trial.runtimes.gpus import Gpus, renumber
 from envdoc.trial.runtimes.interface import Engine
 from envdoc.trial.runtimes.local import Local
 from envdoc.trial.schedulers.direct import Direct
@@ -251,7 +252,7 @@ class RealRunner:
         builder = self._environments.builder(setup)
         with builder.host.lease.using([folder]):
             builder.host.lease.hold(folder)
-        variables = builder.base.variables(setup.variables)
+        variables = {**builder.host.variables, **builder.base.variables(setup.variables)}
         others = {name: value for name, value in variables.items() if name != shown}
         files = [_save_variables(others, self.journal.folder)] if others else []
         limits = [f"--{name}={'unlimited' if n < 0 else n}:" for name, n in setup.limits.items()]
@@ -259,7 +260,7 @@ class RealRunner:
         if shown in setup.variables:
             argv = ["env", _env_argument(shown, variables[shown]), *argv]
         argv = [f"{folder}/bin/inside", *(["sh", *files] if files else []), *argv]
-        return builder.host.runtime.rerun(argv, self.repro.cwd, files, self._settings.gpus)
+        return builder.host.runtime.rerun(argv, self.repro.cwd, files, self._scheduler.gpus)
 
     def keep_outputs(self, trials: Iterable[Trial]) -> list[str | None]:
         return self._outputs.keep_only((each.conditions, each.outcome.verdict) for each in trials)
@@ -291,13 +292,15 @@ class RealRunner:
         }
         slot = self._slots.get()
         try:
+            is_renumbered = slot and host.runtime.renumbers_gpus
+            mask = renumber(slot, Gpus.parse(self._scheduler.gpus)) if is_renumbered else slot
             spec: RunSpec = {
                 "argv": self._argv(builder),
                 "cwd": repro.cwd,
                 "store": host.store,
                 "environment": environment.folder,
                 "extra_path": base.script_dirs,
-                "variables": {**host.variables, **slot, **base.variables(setup.variables)},
+                "variables": {**host.variables, **mask, **base.variables(setup.variables)},
                 "limits": setup.limits,
                 "config": to_builtins(setup.config),
                 "signs": {

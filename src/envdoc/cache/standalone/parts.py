@@ -55,9 +55,11 @@ PARTS = (
     Part("caches/envdoc-uv", "downloads", goes_first=True),
     Part("uv", "downloads", goes_first=True),  # in the Docker volume
     Part("caches/envdoc-conda*", "downloads", goes_first=True),
+    Part("caches/envdoc-apptainer", "downloads", goes_first=True),
     Part("caches/envdoc-downloads", "downloads"),
-    Part("caches/envdoc-containers", "releases and environments for containers on a cluster"),
+    Part("caches/envdoc-containers", "releases and environments for containers"),
     Part("caches/*", "compile caches"),
+    Part("images/*", "images for Apptainer"),
     Part("pythons/*", "downloaded interpreters"),
     Part("repositories/*", "clones and their commits"),
     Part("repositories/commits/*/*", "clones and their commits"),

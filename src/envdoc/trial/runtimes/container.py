@@ -1,11 +1,8 @@
-"""What a container gets of the host: folders, devices, limits and variables."""
+"""What a container gets of the host: folders and variables."""
 
 import contextlib
-import glob
 import os
 import re
-import resource
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +10,8 @@ from typing import NamedTuple
 from envdoc.cache import cache_folder
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.variables import ml_variables
+from envdoc.trial.runtimes.gpus import MASKS
 
-_MIRRORED_LIMITS = ("nofile", "memlock", "stack")
 # These describe the host's own installation, and an image has its own.
 _HOST_ONLY = re.compile(r"PYTHON(?!HASHSEED|WARNINGS)|LD_|CONDA_|NVIDIA_|LANG|LC_|.*_VERSION$")
 
@@ -40,11 +37,12 @@ class Mount(NamedTuple):
             raise EnvdocError(f"cannot mount `{parts[0]}`: it does not exist")
         return cls(source, target, mode == "ro")
 
-
-class GpuAccess(NamedTuple):
-    options: list[str]  # of `docker run`
-    expected: list[str]  # device files that prove the request was honoured
-    groups: list[int]
+    @property
+    def option(self) -> str:
+        """`--volume` cannot name a path with a colon. Every engine reads this as a row of CSV."""
+        fields = ["type=bind", f"src={self.source}", f"dst={self.target}", *["ro"] * self.read_only]
+        quoted = ('"{}"'.format(x.replace('"', '""')) if {*x} & {*',"\n'} else x for x in fields)
+        return f"--mount={','.join(quoted)}"
 
 
 def hugging_face_folders() -> dict[str, str]:
@@ -84,46 +82,13 @@ def mounts_for(
     return list({mount.target: mount for mount in mounts}.values())
 
 
-def mirrored_limits() -> list[str]:
-    """Options for `docker run`, whose defaults, such as 64 MiB in /dev/shm, make and hide bugs."""
-    options = []
-    for name in _MIRRORED_LIMITS:
-        unlimited = 1 << 20 if name == "nofile" else -1  # macOS has no limit on files; Linux must
-        limits = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
-        soft, hard = (n if 0 <= n < 1 << 62 else unlimited for n in limits)
-        options.append(f"--ulimit={name}={soft}:{hard}")
-    if os.path.isdir("/dev/shm"):
-        options.append(f"--shm-size={shutil.disk_usage('/dev/shm').total}")
-    return options
-
-
 def mirrored_variables() -> dict[str, str]:
+    """Less the GPUs' masks, which depend on the machine where a run takes place."""
     settings = {
         name: value
         for name, value in ml_variables(os.environ).items()
-        if os.sep not in value.replace("://", "") and not _HOST_ONLY.match(name)
+        if os.sep not in value.replace("://", "")
+        and not _HOST_ONLY.match(name)
+        and name not in MASKS
     }
     return settings | hugging_face_folders()
-
-
-def gpu_access(choice: str | None, *, podman: bool, dev: str = "/dev") -> GpuAccess:
-    """`choice` is as Docker's `--gpus`. AMD and Intel GPUs are passed all together."""
-    if not choice:
-        return GpuAccess([], [], [])
-    picked = re.fullmatch(r"all|(\d+)|device=([\w,:-]+)", choice.strip("\"'"))
-    if not picked:
-        raise EnvdocError(f"`--gpus {choice}` is not understood", hint="use all, 2 or device=0,1")
-    nodes = sorted(glob.glob(f"{dev}/kfd") + glob.glob(f"{dev}/dri/renderD*"))
-    if nodes and not any(os.path.exists(f"{dev}/{name}") for name in ("nvidiactl", "dxg")):
-        devices = [*nodes, *sorted(glob.glob(f"{dev}/dri/card*"))]
-        options = [f"--device={device}" for device in devices]
-        if os.path.isdir(by_path := f"{dev}/dri/by-path"):  # oneCCL finds its GPUs here
-            options.append(f"--volume={by_path}:{by_path}:ro")
-        return GpuAccess(options, nodes, sorted({os.stat(device).st_gid for device in devices}))
-    options = [f'--gpus="{picked[0]}"']  # the inner quotes keep `device=0,1` in one piece
-    if podman:  # it drops any request but CDI's, without a word
-        names = range(int(picked[1])) if picked[1] else (picked[2] or "all").split(",")
-        options = [f"--device=nvidia.com/gpu={name}" for name in names]
-    return GpuAccess(
-        options, ["/dev/dxg" if os.path.exists(f"{dev}/dxg") else "/dev/nvidiactl"], []
-    )

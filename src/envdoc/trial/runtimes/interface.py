@@ -36,6 +36,7 @@ class Runtime(Protocol):
     store: str  # the cache, as a worker sees it; in a container, uv is put beside it
     platform: str  # equal where the same compiled code runs
     python: str  # what runs a worker
+    renumbers_gpus: bool  # a worker has only the GPUs that it was opened with, numbered from 0
 
     def open(self, gpus: str | None = None, *, for_run: bool = False) -> Channel:
         """A new worker. `gpus` are as `--gpus` names them. One `for_run` must be able to mount."""

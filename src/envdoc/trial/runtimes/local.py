@@ -10,6 +10,7 @@ from envdoc.trial.runtimes.interface import start_worker
 
 class Local:
     is_local = True
+    renumbers_gpus = False
 
     def __init__(self) -> None:
         self.store = str(cache_folder())

@@ -1,13 +1,12 @@
 """The Scheduler that runs each trial on this machine, at once."""
 
-import glob
 import itertools
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from envdoc.process.capture import capture
 from envdoc.process.channel import Channel
+from envdoc.trial.runtimes.gpus import MASK_OF, Gpus, nvidia_count, render_nodes
 from envdoc.trial.runtimes.interface import Runtime
 from envdoc.trial.worker.run import RunRecord, RunSpec, blank, run
 
@@ -18,7 +17,7 @@ class Direct:
     is_remote = False
 
     def __init__(self, gpus: str | None = None) -> None:
-        self._gpus = gpus
+        self.gpus = gpus
         self._background = ThreadPoolExecutor(4)
         self._spares: dict[Runtime, Future[Channel]] = {}
         self._workers: set[Channel] = set()
@@ -26,7 +25,9 @@ class Direct:
 
     def slots(self, jobs: int) -> list[dict[str, str]]:
         """Where there are GPUs, each run gets one of its own."""
-        for variable, devices in _devices() if jobs > 1 else ():
+        wanted = Gpus.parse(self.gpus)
+        chosen = [(MASK_OF[wanted.vendor], wanted.chosen)] if wanted and wanted.chosen else []
+        for variable, devices in (chosen or _devices()) if jobs > 1 else ():
             if devices:
                 return [{variable: device} for device in devices[:jobs]]
         return [{}] * jobs
@@ -52,7 +53,7 @@ class Direct:
             list(pool.map(self._retire, list(self._workers)))
 
     def _open(self, runtime: Runtime) -> Channel:
-        self._workers.add(worker := runtime.open(self._gpus, for_run=True))
+        self._workers.add(worker := runtime.open(self.gpus, for_run=True))
         worker.call(blank)  # so that its imports are done before the run
         return worker
 
@@ -64,10 +65,10 @@ class Direct:
 def _devices() -> list[tuple[str, list[str]]]:
     found = []
     for variable, count in (
-        ("CUDA_VISIBLE_DEVICES", _nvidia_count),
+        ("CUDA_VISIBLE_DEVICES", nvidia_count),
         ("HIP_VISIBLE_DEVICES", lambda: 0),  # if set, it indexes what the next one leaves visible
-        ("ROCR_VISIBLE_DEVICES", lambda: _render_nodes("0x1002") * os.path.exists("/dev/kfd")),
-        ("ZE_AFFINITY_MASK", lambda: _several(_render_nodes("0x8086"))),
+        ("ROCR_VISIBLE_DEVICES", lambda: render_nodes("0x1002") * os.path.exists("/dev/kfd")),
+        ("ZE_AFFINITY_MASK", lambda: _several(render_nodes("0x8086"))),
     ):
         chosen = os.environ.get(variable)
         names = list(map(str, range(count()))) if chosen is None else chosen.split(",")
@@ -75,22 +76,6 @@ def _devices() -> list[tuple[str, list[str]]]:
         visible = itertools.takewhile(lambda name: name not in ("", "-1"), map(str.strip, names))
         found.append((variable, list(visible)))
     return found
-
-
-def _nvidia_count() -> int:
-    try:
-        listed = capture(["nvidia-smi", "-L"], timeout=20).stdout
-    except OSError:
-        return 0
-    return sum(line.startswith("GPU ") for line in listed.splitlines())
-
-
-def _render_nodes(vendor: str) -> int:
-    count = 0
-    for path in glob.glob("/sys/class/drm/renderD*/device/vendor"):
-        with open(path) as file:
-            count += file.read().strip() == vendor
-    return count
 
 
 def _several(count: int) -> int:

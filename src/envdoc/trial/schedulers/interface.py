@@ -18,6 +18,7 @@ class Scheduler(Protocol):
     """
 
     is_remote: bool  # runs go to other machines, so the store must be in a folder that they share
+    gpus: str | None  # what a run is given, in the words of `--gpus`
 
     def slots(self, jobs: int) -> list[dict[str, str]]:
         """Variables that keep runs apart, for each of at most `jobs` that may go at once."""

@@ -82,6 +82,8 @@ class Slurm:
                 "`--slurm` needs submitit", hint="install envdoc as `envdoc-ml[slurm]`"
             ) from None
         self._say = say
+        has_gpus = "gpu" in str(options.get("gres")) or any(x.startswith("gpus") for x in options)
+        self.gpus = "all" if has_gpus else None
         self._name = f"envdoc-{uuid.uuid4().hex[:8]}"
         self._folder = str(hold(f"runs/slurm-{self._name}", writing=True))
         os.mkdir(self._folder, 0o700)

@@ -51,16 +51,23 @@ def run_job() -> bytes | None:
 
 
 def _run(runtime: Runtime, spec: RunSpec) -> RunRecord:
-    gpus = os.environ.get("SLURM_JOB_GPUS")
-    if not runtime.is_local:  # a container inherits neither the job's variables nor its devices
+    if not runtime.is_local:  # a container does not inherit the job's variables
         inherited = {name: value for name, value in os.environ.items() if name.startswith("SLURM")}
-        # AMD's and Intel's devices can only be passed all together.
-        visible = {"ROCR_VISIBLE_DEVICES": gpus, "ZE_AFFINITY_MASK": gpus}
-        spec["variables"] = {**inherited, **(visible if gpus else {}), **spec["variables"]}
-    with contextlib.closing(runtime.open(gpus and f"device={gpus}", for_run=True)) as worker:
+        spec["variables"] = {**inherited, **spec["variables"]}
+    with contextlib.closing(runtime.open(job_gpus(runtime), for_run=True)) as worker:
         for folder in worker.call(guest.missing, [spec["cwd"], spec["environment"]]):
             raise EnvdocError(f"the node cannot see `{folder}`")
         return worker.call(run, spec)
+
+
+def job_gpus(runtime: Runtime) -> str | None:
+    """SLURM_JOB_GPUS has the node's numbers, which an engine needs to hand over devices.
+
+    A cgroup may number them otherwise inside the job, and there Slurm's own masks are right.
+    """
+    if not (numbers := os.environ.get("SLURM_JOB_GPUS")):
+        return None
+    return f"device={numbers}" if runtime.renumbers_gpus else "all"
 
 
 def seal(ran: RunRecord, key: str) -> bytes:

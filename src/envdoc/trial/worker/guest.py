@@ -41,6 +41,10 @@ def become(image_user: str, uid: int, gid: int, groups: list[int], store: str) -
     os.setuid(uid)
 
 
+def make_folder(path: str) -> None:
+    os.makedirs(path, exist_ok=True)
+
+
 def receive(path: str, encoded: str) -> None:
     """Write a program, or any other file, so that no other search sees half of it."""
     with draft_beside(path) as draft:

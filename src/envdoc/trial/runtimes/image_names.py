@@ -1,0 +1,25 @@
+"""What `--image` may name: an image in a registry or an engine, a file, or an unpacked folder."""
+
+import os
+import re
+from collections.abc import Callable
+
+
+def is_path(image: str) -> bool:
+    """A checkout that happens to be called `pytorch/pytorch` does not hide that image."""
+    if image.startswith(("/", "./", "../", "~")):
+        return True
+    if ":" in image and not os.path.exists(image):
+        return False
+    is_root = any(os.path.lexists(f"{image}/{name}") for name in (".singularity.d", "bin/sh"))
+    return is_root or image.endswith((".sif", ".simg", ".sqsh", "/"))
+
+
+def local_variant(image: str, tags: Callable[[str], list[str]]) -> str:
+    """For `python:3.11`, one such as `python:3.11.9-slim` that is here and spares a pull."""
+    image = image.removeprefix("docker://")
+    if not re.fullmatch(r"python:[\d.]+", image):
+        return image
+    here = [f"python:{tag}" for tag in tags("python")]
+    variant = re.compile(rf"{re.escape(image)}(\.\d+)?(-(?!alpine|windows)[\w-]+)?")
+    return min(filter(variant.fullmatch, here), key=len, default=image)
