@@ -1,4 +1,4 @@
-"""`envdoc reproduce`: someone else's environment, as a venv or a Dockerfile."""
+"""`envdoc reproduce`: someone else's environment, as a venv, a conda prefix or a Dockerfile."""
 
 import dataclasses
 import platform
@@ -24,6 +24,7 @@ from envdoc.redact import Redactor
 @subcommand()
 @argument("source", "SOURCE", "A report, a pasted issue, a freeze or lock file, or `-`.")
 @option("--venv", "DIR", "Build a venv in DIR.", type=PATH)
+@option("--conda", "DIR", "Build a conda environment in DIR.", type=PATH)
 @option("--dockerfile", "DIR", "Write a Dockerfile and pins to DIR.", type=PATH)
 @option("--image", "IMAGE", "The base image. Default: one that fits.")
 @option("--python", "PATH", "The venv's interpreter. Default: the same version.")
@@ -36,6 +37,7 @@ from envdoc.redact import Redactor
 def command(
     source: str,
     venv: Path | None,
+    conda: Path | None,
     dockerfile: Path | None,
     image: str | None,
     python: str | None,
@@ -53,6 +55,7 @@ def command(
     \b
     Examples:
       envdoc reproduce issue.md --venv theirs
+      envdoc reproduce conda-list.txt --conda theirs
       envdoc reproduce report.json --dockerfile repro
       gh issue view 123 | envdoc reproduce - --dockerfile repro --image python:3.11
     """
@@ -60,6 +63,7 @@ def command(
 
     from envdoc.fingerprint.source import read_source
     from envdoc.render import reproduce as render
+    from envdoc.reproduce.conda import build_conda, other_channels, plan_on_conda
     from envdoc.reproduce.dockerfile import write_dockerfile
     from envdoc.reproduce.folder import check_unused
     from envdoc.reproduce.plan import make_plan
@@ -67,29 +71,34 @@ def command(
     from envdoc.trial.index.access import within_reach
     from envdoc.trial.index.settings import read_index_settings
 
-    folder = venv or dockerfile
-    if not folder or (venv and dockerfile):
-        raise EnvdocError("give either `--venv DIR` or `--dockerfile DIR`")
-    if venv and image:
+    folder = venv or conda or dockerfile
+    if not folder or sum(map(bool, (venv, conda, dockerfile))) > 1:
+        raise EnvdocError("give one of `--venv DIR`, `--conda DIR` or `--dockerfile DIR`")
+    if image and not dockerfile:
         raise EnvdocError("`--image` goes with `--dockerfile`")
+    if conda and python:
+        raise EnvdocError("`--python` goes with `--venv`: conda brings the source's own")
     if dockerfile and python:
         raise EnvdocError("`--python` goes with `--venv`", hint="choose a base with `--image`")
     destination = Destination(format, output, inputs=[source])
     check_unused(folder)
-    plan = make_plan(
-        read_source(source, python=python), system=platform.system() if venv else "Linux"
-    )
+    read = read_source(source, python=python)
+    system = platform.system() if venv else "Linux"
+    plan = plan_on_conda(read) if conda else make_plan(read, system=system)
+    channels = other_channels(read) if conda else []
     own = [("--find-links", link) for link in find_links]
     own += [("--index-url", index_url)] if index_url else []
     index = read_index_settings().with_options([*plan.index_options, *own])
     index = dataclasses.replace(index, offline=index.offline or offline)
-    if risks := plan.risks:
+    if risks := [*plan.risks, *(f"uses the conda channel {name}" for name in channels)]:
         say("\n  ".join([f"`{plan.source.name}` could run its author's code, since it:", *risks]))
         agree("Use these?", yes=yes)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half a venv is removed
     if venv:
         result = build_venv(plan, folder, within_reach(index, say), python=python, say=say)
+    elif conda:
+        result = build_conda(plan, folder, within_reach(index, say), say=say)
     else:
         result = write_dockerfile(plan, folder, index, image=image)
     # Text is for this terminal, where its commands must work as shown.

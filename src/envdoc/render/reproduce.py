@@ -33,7 +33,7 @@ def _blocks(result: Reproduction, code: Quote, prose: Quote, bullet: str) -> lis
         blocks = [f"Wrote a Dockerfile in {where}: {python}{count} pinned."]
     else:
         blocks = [f"Built {code(result.folder)}: {python}{count} at the same version."]
-    if rows := _rows(result.unmatched, code, prose):
+    if rows := _rows(result.unmatched, code, prose, result.kind == "conda"):
         blocks.append("\n".join(["Not matched:", *(bullet + row for row in rows)]))
     elif not result.image:
         blocks.append("Nothing that the source describes differs in a way likely to matter.")
@@ -47,9 +47,10 @@ def _blocks(result: Reproduction, code: Quote, prose: Quote, bullet: str) -> lis
     return blocks
 
 
-def _rows(unmatched: list[Unmatched], code: Quote, prose: Quote) -> list[str]:
+def _rows(unmatched: list[Unmatched], code: Quote, prose: Quote, by_conda: bool) -> list[str]:
     rows = []
-    for each in (each for each in unmatched if each.kind != "conda"):
+    lacking = [each for each in unmatched if each.kind == "conda" and not by_conda]
+    for each in (each for each in unmatched if each not in lacking):
         label = code(each.name) if each.kind in ("python", "gpu", "host") else ""
         row = label or f"{each.kind} {code(each.name)}"
         if each.wanted:
@@ -57,6 +58,6 @@ def _rows(unmatched: list[Unmatched], code: Quote, prose: Quote) -> list[str]:
         if each.got or not each.reason:
             row += f"{',' if each.wanted else ':'} {code(each.got) if each.got else 'none'} here"
         rows.append(f"{row} ({prose(each.reason)})" if each.reason else row)
-    if conda := [code(each.name) for each in unmatched if each.kind == "conda"]:
+    if conda := [code(each.name) for each in lacking]:
         rows.append(f"only conda has: {some(conda, _MOST_NAMED)}")
     return rows

@@ -27,7 +27,15 @@ def make_venv(
             Uv(host, python, _BUILD_SECONDS).run(["venv", "--allow-existing", folder], run_uv, {})
         except Untestable as error:
             raise EnvdocError(f"cannot make a venv with `{python}`: {error}") from None
-        return _install(plan, Uv(host, f"{folder}/bin/python", _BUILD_SECONDS), say)
+    return add_packages(plan, folder, index, say)
+
+
+def add_packages(
+    plan: Plan, prefix: str, index: IndexSettings, say: Callable[[str], None]
+) -> dict[str, str]:
+    """The same in an environment that exists."""
+    with closing(BuildHost(Local(), index)) as host:
+        return _install(plan, Uv(host, f"{prefix}/bin/python", _BUILD_SECONDS), say)
 
 
 def _install(plan: Plan, uv: Uv, say: Callable[[str], None]) -> dict[str, str]:

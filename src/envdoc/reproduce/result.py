@@ -14,7 +14,7 @@ class Unmatched(Struct, frozen=True):
 
 
 class Reproduction(Struct, kw_only=True):
-    kind: Literal["venv", "dockerfile"]
+    kind: Literal["venv", "conda", "dockerfile"]
     source: str
     folder: str
     python: str | None

@@ -9,6 +9,13 @@ from envdoc.fingerprint.model import Limit
 
 NAME = "env.sh"
 
+_CONDA_ACTIVATION = (
+    "unset VIRTUAL_ENV",
+    'if [ -n "$(ls "$CONDA_PREFIX/etc/conda/activate.d" 2>/dev/null | grep "\\.sh$")" ]; then',
+    '  for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done',
+    "fi",
+)
+
 # `ulimit`'s flag and its unit. dash calls bash's -u -p.
 _LIMITS = {
     "nofile": ("n", 1),
@@ -47,21 +54,25 @@ def env_script(
     variables: Mapping[str, str],
     limits: Mapping[str, int],
     unset: Iterable[str] = (),
+    *,
+    is_conda: bool = False,
 ) -> str:
+    home = "CONDA_PREFIX" if is_conda else "VIRTUAL_ENV"
     lines = [
         "# Written by `envdoc reproduce`. Source it in a shell of its own: nothing undoes it.",
-        f"export VIRTUAL_ENV={shlex.quote(prefix)}",
-        'export PATH="$VIRTUAL_ENV/bin:$PATH"',
+        f"export {home}={shlex.quote(prefix)}",
+        f'export PATH="${home}/bin:$PATH"',
         *(f"unset {name}" for name in unset),
-        *(f"export {name}={_word(value)}" for name, value in variables.items()),
+        *(_CONDA_ACTIVATION if is_conda else ()),
+        *(f"export {name}={_word(value, home)}" for name, value in variables.items()),
         *(_ulimit(name, soft) for name, soft in limits.items()),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _word(value: str) -> str:
+def _word(value: str, home: str) -> str:
     """Quoted, so that the shell expands the two placeholders and nothing else."""
-    expansions = {"$HOME": '"$HOME"', "$PREFIX": '"$VIRTUAL_ENV"'}
+    expansions = {"$HOME": '"$HOME"', "$PREFIX": f'"${home}"'}
     parts = re.split(r"(\$(?:HOME|PREFIX)\b)", value)
     return "".join(expansions.get(part) or shlex.quote(part) for part in parts if part)
 

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from envdoc.cache import cache_folder
 from envdoc.errors import EnvdocError
@@ -39,15 +40,35 @@ def build_venv(
     say: Callable[[str], None] = print,
 ) -> Reproduction:
     interpreter = find_interpreter(python) if python else _interpreter(plan, index)
-    limits = script.soft_limits(plan.fingerprint.limits)
     with filling(folder) as prefix:
         failures = make_venv(plan, str(prefix), _out_of_the_cache(interpreter, prefix), index, say)
-        variables, misplaced = _localised(plan.variables, prefix)
-        text = script.env_script(str(prefix), variables, limits, _to_unset(plan.fingerprint))
-        (prefix / script.NAME).write_text(text, "utf-8", "replace")
-        built = collect(str(prefix / "bin/python"), quick=True)
+        result = finished(plan, folder, prefix, failures, kind="venv")
+    if not (plan.python or python):
+        result.notes.append("the source does not say which Python it ran on")
+    return result
+
+
+def finished(
+    plan: Plan,
+    folder: Path,
+    prefix: Path,
+    failures: dict[str, str],
+    *,
+    kind: Literal["venv", "conda"],
+) -> Reproduction:
+    """Write the environment's script, and compare it with the source."""
+    limits = script.soft_limits(plan.fingerprint.limits)
+    variables, misplaced = _localised(plan.variables, prefix)
+    unset, is_conda = _to_unset(plan.fingerprint), kind == "conda"
+    text = script.env_script(str(prefix), variables, limits, unset, is_conda=is_conda)
+    (prefix / script.NAME).write_text(text, "utf-8", "replace")
+    built = collect(str(prefix / "bin/python"), quick=True)
     # Packages on this shell's PYTHONPATH are no part of the venv.
     built.packages = [package for package in built.packages if not package.location]
+    if is_conda:  # its own packages have been compared as builds
+        built.packages = [
+            p for p in built.packages if p.installer != "conda" or p.name in plan.pins
+        ]
 
     versions = {package.name: package.version for package in built.packages}
     wanted = {package.name: package.version for package in plan.fingerprint.packages}
@@ -59,9 +80,8 @@ def build_venv(
     explained = {(each.kind, each.name) for each in unmatched}
     unmatched += (x for x in _differences(plan, built) if (x.kind, x.name) not in explained)
     wrong = {x.name for x in unmatched if x.kind == "package" and x.got != x.wanted}
-    notes = [] if plan.python or python else ["the source does not say which Python it ran on"]
     return Reproduction(
-        kind="venv",
+        kind=kind,
         source=plan.source.name,
         folder=str(folder),
         python=built.python.version,
@@ -69,7 +89,7 @@ def build_venv(
         matched=len(plan.pins.keys() & versions.keys() - wrong),
         added={name: version for name, version in versions.items() if name not in plan.pins},
         unmatched=unmatched,
-        notes=plan.notes + notes,
+        notes=list(plan.notes),
         commands=[f". {shlex.quote(os.path.join(folder, script.NAME))}"],
     )
 

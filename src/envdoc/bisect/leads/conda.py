@@ -37,7 +37,7 @@ def as_recorded(case: Case) -> Iterator[Lead]:
         then = {name: package for name, package in then.items() if name not in added}
         then |= {package.name: package for package in change.removed}
         time = datetime.strptime(change.time, "%Y-%m-%dT%H:%M:%S%z")
-        names = sorted(added.union(package.name for package in change.removed))
+        names = [*dict.fromkeys(package.name for package in (*change.removed, *change.added))]
         said = f"On {day_of(time)} conda changed {some(names, 4)}"
         reason = f"{said}, so its earlier builds are put back."
         states.append((f"conda's packages before {day_of(time)}", [*then.values()], reason, time))

@@ -189,14 +189,14 @@ class Channels:
         _log.debug("conda solves %s as of %s", specs, day or "today")
         solving = rattler.solve(
             self._sources(),
-            specs,
+            list(map(rattler.MatchSpec, specs)),  # as text, conda's own `a=1=b` would be refused
             self._gateway,
             locked_packages=list(map(records.as_record, locked.values())),
             virtual_packages=self._machine(),
             timeout=_PATIENCE,
             channel_priority=rattler.ChannelPriority.VersionFirst,
             exclude_newer=day,
-            constraints=bounds,
+            constraints=list(map(rattler.MatchSpec, bounds)),
             timestamp_policy="allow-missing",
         )
         try:

@@ -1,5 +1,6 @@
 """The channels that the user has configured, read as conda and mamba read them."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -39,6 +40,13 @@ def read_condarc(prefix: str | None) -> Condarc:
         except (TypeError, ValueError):
             raise EnvdocError(f"`{path}` does not list its channels as conda expects") from None
     return Condarc([*dict.fromkeys(channels)], alias or None, multiple, servers)
+
+
+def channels_in(path: str) -> list[str]:
+    """Those of an `environment.yml`, which lists them as a `.condarc` does."""
+    with contextlib.suppress(EnvdocError, TypeError):
+        return _names(_settings(Path(path)).get("channels"))
+    return []
 
 
 def without_login(url: str) -> str:

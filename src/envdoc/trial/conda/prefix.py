@@ -1,6 +1,7 @@
 """Install exact builds, touching neither the user's environments nor their package cache."""
 
 import asyncio
+import json
 import logging
 import os
 import re
@@ -78,6 +79,16 @@ def install(
             channels.builds(["python"])  # a channel that is gone altogether is no verdict
             raise Untestable(f"a channel no longer has a build: {brief(error)}") from None
         raise EnvdocError(f"cannot install conda's packages: {brief(error)}") from None
+    for build, source in zip(builds.values(), sources, strict=True):
+        if source.url != build.url:
+            _record_origin(build, folder)
+
+
+def _record_origin(build: CondaBuild, folder: str) -> None:
+    """In place of an address with a login, or of the archive that stood in for it."""
+    path = Path(folder, "conda-meta", f"{build.name}-{build.version}-{build.build}.json")
+    record = json.loads(path.read_bytes()) | {"url": build.url, "channel": build.channel}
+    path.write_text(json.dumps(record | {"subdir": build.url.split("/")[-2]}, indent=2))
 
 
 def _source(build: CondaBuild, channels: Channels) -> str:
