@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
@@ -127,6 +127,12 @@ class FakeRunner:
         raise Untestable("there is one Python")
 
     def on_image(self, setup: Setup, image: str) -> Setup:
+        raise Untestable("there are no images")
+
+    def engine(self, image: str) -> NoReturn:
+        raise Untestable("there are no images")
+
+    def place(self, setup: Setup) -> NoReturn:
         raise Untestable("there are no images")
 
     def releases(self, name: str) -> list[Release]:

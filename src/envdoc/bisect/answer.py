@@ -126,13 +126,15 @@ def _found(causes: Sequence[Cause], main: Bisection) -> Result:
     packages = [cause for cause in causes if cause.change.kind == "package"]
     sides = [t.environment for c in packages for t in (c.passing, c.failing) if t.environment]
     first = causes[0]
+    unvaried = {name: sides for cause in causes for name, sides in cause.unvaried.items()}
     return Result(
         status="found",
         summary=headline(causes),
         confidence=math.prod(cause.confidence for cause in causes),
         culprits=culprits,
         error=first.question.criterion.between(first.passing.outcome, first.failing.outcome),
-        suspects=[f"{culprit.name} {label}" for culprit in culprits for label in culprit.suspects],
+        suspects=[*(f"{c.name} {label}" for c in culprits for label in c.suspects), *unvaried],
+        not_varied=unvaried,
         companions=[c.told(e) for c in causes for e in c.companions],
         boundaries=[] if first.question.flaky else list(_other_turns(main, causes)),
         overridden=list(dict.fromkeys(each for side in sides for each in side.conflicts)),

@@ -11,8 +11,8 @@ Every verdict here rests on one run, unless the Question is flaky. Repeats come 
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 from packaging.version import Version
@@ -24,7 +24,7 @@ from envdoc.bisect.criteria import Question
 from envdoc.bisect.differences import Differences, Item
 from envdoc.bisect.result import Change, NoCulprit
 from envdoc.bisect.subsets import Items, Misfit, Subset, SubsetSearch
-from envdoc.bisect.tester import Tester
+from envdoc.bisect.tester import OutOfBudget, Tester
 from envdoc.errors import EnvdocError
 from envdoc.explain.hint import marker_for
 from envdoc.search.verdict import Verdict
@@ -52,6 +52,7 @@ class Cause:
     is_joint: bool = False  # it fails only together with another cause
     is_explained: bool = False  # its own files show the change that the error names
     confidence: float = 1  # so far only of the flaky searches that led to it
+    unvaried: Mapping[str, str] = field(default_factory=dict)  # what in an image may be to blame
 
     @property
     def suspects(self) -> list[str]:
@@ -78,6 +79,8 @@ class _Blame:
     searched: Items = frozenset()  # the finer axes on the way here, so that none comes twice
 
     def causes(self, boundary: Boundary) -> list[Cause]:
+        if (varied := boundary.bisection.axis.varies) and varied.kind == "image":
+            return self._of_image(last_break(boundary))
         differences = Differences(boundary.passing, boundary.failing)
         _log.debug(
             "%s and %s differ in %s",
@@ -87,7 +90,6 @@ class _Blame:
         )
         if not self._explained(differences) and (later := last_break(boundary)) != boundary:
             return self.causes(later)
-        varied = boundary.bisection.axis.varies
         found = self._of_varied(varied, boundary) if varied else list(self._among_all(differences))
         first, *others = found
         return [replace(first, confidence=first.confidence * boundary.confidence), *others]
@@ -107,6 +109,41 @@ class _Blame:
         search = SubsetSearch(self.tester, self.question, differences)
         found = list(self._in_subset(search.starting_with(varied), search, boundary))
         return self._instead(varied, boundary, found)
+
+    def _of_image(self, boundary: Boundary) -> list[Cause]:
+        """The image, and then what inside it is to blame. The first is sure whatever comes next."""
+        from envdoc.bisect.inside_image import Inside, image_change
+
+        change, within = image_change(boundary), list[Cause]()
+        turn = f"It passes in {change.before} and fails in {change.after}."
+        self.tester.reporter.say(f"{turn} Looking inside.")
+        inside = Inside(boundary)
+        try:
+            within = self.causes(finer) if (finer := inside.search()) else []
+        except OutOfBudget:
+            self._note(turn)
+            raise
+        except (EnvdocError, NoCulprit) as end:
+            self._note(f"The search inside the images ended: {str(end).rstrip('.')}.")
+        is_moot = (
+            within
+            and not self.question.flaky
+            and inside.is_gone_by_the_end([c.change for c in within])
+        )
+        if is_moot and (later := last_break(boundary, may_download=True)) != boundary:
+            return self._of_image(later)
+        for note in inside.notes(is_found=bool(within)):
+            self._note(note)
+        image = Cause(self.question, change, boundary.passing, boundary.failing, boundary)
+        left = inside.suspects() if inside.has_another_cause or not within else {}
+        order = 1 if self.question.direction == "breaks" else -1
+        image = replace(
+            image,
+            is_explained=bool(within) and not left and all(c.is_explained for c in within),
+            confidence=boundary.confidence,
+            unvaried={name: " -> ".join(sides[::order]) for name, sides in left.items()},
+        )
+        return [image, *(replace(cause, change=inside.told(cause.change)) for cause in within)]
 
     def _since_its_day(self, boundary: Boundary) -> Differences | None:
         """A release that passes among the packages of its day was broken later, by one of them."""

@@ -26,7 +26,7 @@ for top in own or sorted(t for t in tops - {{"tests", "test", "setup"}} if t[0] 
 class Request:
     """At most one of `package`, `dates`, `good` and the two configs. With none, they are sought."""
 
-    package: str | None = None  # may have extras; `python` means the interpreter
+    package: str | None = None  # may have extras; `python` and `image` mean what they say
     span: str | None = None  # by default, all releases up to the installed one
     dates: str | None = None
     good: Sequence[str] = ()
@@ -81,11 +81,16 @@ class Request:
 
     @property
     def is_of_commits(self) -> bool:
-        return self.name != "python" and names_revisions(self.span or "")
+        return self.name not in ("python", None) and names_revisions(self.span or "")
+
+    @property
+    def is_of_images(self) -> bool:
+        """There is a package named `image` too, but its ranges have no colon."""
+        return self.package == "image" and ":" in (self.span or "")
 
     @property
     def name(self) -> str | None:
-        if self.package is None:
+        if self.package is None or self.is_of_images:
             return None
         requirement = parse(self.package)
         if requirement is None or requirement.specifier or requirement.url or requirement.marker:

@@ -48,7 +48,7 @@ def _is_subject(words: list[str], index: int) -> bool:
 @subcommand()
 @argument("words", "[PACKAGE [A..B]] [SCRIPT | -- COMMAND]", nargs=-1)
 @option("--dates", "A..B", "Resolve the requirements day by day.")
-@option("--good", "SOURCE", "What works: a report, paste, freeze or environment.", multiple=True)
+@option("--good", "SOURCE", "What works: a report, freeze, environment or image.", multiple=True)
 @option("--bad", "SOURCE", "Default: this environment.", multiple=True)
 @option("--good-config", "FILE", "A YAML, JSON or TOML file that works.", type=PATH)
 @option("--bad-config", "FILE", "One that fails.", type=PATH)
@@ -94,6 +94,7 @@ def command(
       envdoc bisect torch 2.3.. -- torchrun --nproc-per-node 2 train.py
       envdoc bisect transformers 4.57..main repro.py
       envdoc bisect python 3.9..3.13 repro.py
+      envdoc bisect image trainer:24.01..24.12 repro.py
       envdoc bisect --dates 2024-08..2024-11 -r requirements.txt repro.py
       envdoc bisect --good their-report.md repro.py
       envdoc bisect --good-config a.yml --bad-config b.yml -- ./train {config}

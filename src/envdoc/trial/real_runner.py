@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -48,6 +48,9 @@ from envdoc.trial.under_test import modules_under_test
 from envdoc.trial.worker.comparing import CompareSpec
 from envdoc.trial.worker.run import RunRecord, RunSpec, private_caches
 from envdoc.trial.worker.view import DOWNLOADS, ViewSpec
+
+if TYPE_CHECKING:
+    from envdoc.trial.images.place import Place
 
 _log = logging.getLogger(__name__)
 
@@ -220,6 +223,17 @@ class RealRunner:
             raise Untestable(str(error)) from None
         return replace(setup, image=image)
 
+    def engine(self, image: str) -> Engine:
+        self._engine = self._engine or runtimes.choose_engine(self._settings.runtime, image)
+        return self._engine
+
+    def place(self, setup: Setup) -> "Place":
+        from envdoc.trial.images.place import Place
+
+        builder, image = self._environments.builder(setup), setup.image
+        variables = self.engine(image).variables(image) if image else None
+        return Place(builder.host, builder.base.interpreter, variables)
+
     def releases(self, name: str) -> list[Release]:
         return list_releases(name, self.index)
 
@@ -272,8 +286,9 @@ class RealRunner:
         mounts = mounts_for(self._projects, prefix, self.index.folders, self._settings.mounts)
         outputs = str(self._outputs.folder)
         mounts.append(Mount(outputs, outputs, only_for_runs=True))
-        self._engine = self._engine or runtimes.choose_engine(self._settings.runtime, image)
-        return BuildHost(self._engine.runtime(image, mounts, self._scheduler.is_remote), self.index)
+        return BuildHost(
+            self.engine(image).runtime(image, mounts, self._scheduler.is_remote), self.index
+        )
 
     def _execute(
         self,

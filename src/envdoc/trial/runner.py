@@ -1,7 +1,7 @@
 """All that a bisect or a matrix knows of trials."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from envdoc.fingerprint.inventory import Inventory
 from envdoc.fingerprint.model import Package
@@ -13,6 +13,10 @@ from envdoc.trial.index.settings import IndexSettings
 from envdoc.trial.outcome import Environment, Trial
 from envdoc.trial.repro import Repro
 from envdoc.trial.setup import Pin, Setup
+
+if TYPE_CHECKING:
+    from envdoc.trial.images.place import Place
+    from envdoc.trial.runtimes.interface import Engine
 
 
 class Runner(Protocol):
@@ -75,6 +79,12 @@ class Runner(Protocol):
 
     def on_image(self, setup: Setup, image: str) -> Setup:
         """`setup` in a container of this image. Raises Untestable."""
+
+    def engine(self, image: str) -> "Engine":
+        """The one that runs all of this search's containers, chosen for the first image named."""
+
+    def place(self, setup: Setup) -> "Place":
+        """The image that a Setup starts from, or this machine."""
 
     def releases(self, name: str) -> list[Release]:
         """What the user's indexes have of a package, oldest version first."""

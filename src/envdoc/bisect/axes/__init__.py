@@ -10,6 +10,10 @@ def axis_for(start: Start) -> Axis:
     from envdoc.bisect.axes import conda
 
     request = start.request
+    if request.is_of_images or any(source.image for source in start.sources or ()):
+        from envdoc.bisect.axes import images
+
+        return images.axis(start)
     if of_conda := conda.first_axis(start):
         return of_conda
     if request.name == "python":
