@@ -89,15 +89,22 @@ def cases(session: nox.Session) -> None:
 
 
 @nox.session
+def images(session: nox.Session) -> None:
+    """Bisect images in a registry on loopback. Needs Docker, and Debian's docker-registry."""
+    install(session, "test")
+    session.run("pytest", "-m", "slow", "tests/bisect/test_images.py", *session.posargs)
+
+
+@nox.session
 def slow(session: nox.Session) -> None:
-    """The slow tests that `cases`, `netcheck`, `slurm` and `stalls` leave."""
+    """The slow tests that `cases`, `images`, `netcheck`, `slurm` and `stalls` leave."""
     install(session, "test")
     session.run(
         "pytest",
         "-m",
         "slow and not slurm",
         "-k",
-        "not test_cases and not test_torchrun and not test_real_torch",
+        "not test_cases and not test_images and not test_torchrun and not test_real_torch",
         *session.posargs,
     )
 
