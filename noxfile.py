@@ -1,8 +1,10 @@
 """Every task. `python dev.py SESSION` runs one with no set-up; `nox -s SESSION` works as well."""
 
+import contextlib
 import itertools
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import nox
@@ -55,6 +57,16 @@ def old_torch_environment(session: nox.Session) -> str:
     return conda_environment(session, "old_torch", "python=3.11", "pytorch-cpu=2.5", "numpy")
 
 
+@contextlib.contextmanager
+def running_slurm(session: nox.Session) -> Iterator[None]:
+    session.run("containers/slurm.sh", "install", external=True)
+    try:
+        session.run("containers/slurm.sh", "start", external=True)
+        yield
+    finally:
+        session.run("containers/slurm.sh", "stop", external=True)
+
+
 @nox.session
 def demo(session: nox.Session) -> None:
     """Find what broke a job that never ends, knowing nothing. Needs no Docker, GPU or torch."""
@@ -97,12 +109,12 @@ def images(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """The slow tests that `cases`, `images`, `netcheck`, `slurm` and `stalls` leave."""
+    """The slow tests that `cases`, `images`, `netcheck`, `runtimes`, `slurm` and `stalls` leave."""
     install(session, "test")
     session.run(
         "pytest",
         "-m",
-        "slow and not slurm",
+        "slow and not slurm and not runtimes",
         "-k",
         "not test_cases and not test_images and not test_torchrun and not test_real_torch",
         *session.posargs,
@@ -138,12 +150,17 @@ def stalls(session: nox.Session) -> None:
 def slurm(session: nox.Session) -> None:
     """Start a one-node Slurm, test on it, and stop it. Needs root and Debian's packages."""
     install(session, "test")
-    session.run("containers/slurm.sh", "install", external=True)
-    try:
-        session.run("containers/slurm.sh", "start", external=True)
-        session.run("pytest", "-q", "-m", "slurm", *session.posargs)
-    finally:
-        session.run("containers/slurm.sh", "stop", external=True)
+    with running_slurm(session):
+        session.run("pytest", "-q", "-m", "slurm and not runtimes", *session.posargs)
+
+
+@nox.session
+def runtimes(session: nox.Session) -> None:
+    """The container tests under Podman and Apptainer, on Slurm too. Needs root and Docker."""
+    session.install("uv")
+    tools = conda_environment(session, "runtimes", "podman", "apptainer", "python=3.11")
+    with running_slurm(session):
+        session.run("containers/test-runtimes.sh", tools, *session.posargs, external=True)
 
 
 @nox.session(reuse_venv=False)

@@ -23,4 +23,4 @@ if [[ $EUID == 0 ]]; then
 fi
 "${as_user[@]}" env PATH="/usr/bin:/bin:$tools/bin" ENVDOC_IMAGE_ARCHIVE="$work/image.tar" \
     HYPOTHESIS_STORAGE_DIRECTORY="$work/hypothesis" "$work/venv/bin/pytest" \
-    -p no:cacheprovider --basetemp="$work/tests" -m "runtimes and not slurm" "$@"
+    -p no:cacheprovider --basetemp="$work/tests" -m runtimes "$@"

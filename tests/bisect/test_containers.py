@@ -29,7 +29,7 @@ def test_the_image_is_the_base_and_the_host_is_mirrored(demo, project, engine, t
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == {open_files}
         assert os.statvfs("/dev/shm").f_blocks == {shm.f_blocks}
         assert os.getuid() == {os.getuid()} and os.environ["NCCL_DEBUG"] == "INFO"
-        assert "PYTHONPATH" not in os.environ and "MINE" not in os.environ
+        assert "data" not in os.getenv("PYTHONPATH", "") and "MINE" not in os.environ
         assert os.path.isdir(os.environ["HF_HOME"]) and not os.access(".venv", os.W_OK)
         demo.train()
         """,

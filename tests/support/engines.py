@@ -4,6 +4,7 @@ These two get the image from Docker or, for a user who may not use that, from th
 `docker save` that ENVDOC_IMAGE_ARCHIVE names. They keep it in a temporary folder.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -29,24 +30,29 @@ class Engine(NamedTuple):
         return "--runtime", self.name, "--image", self.image
 
     def containers(self, project):
-        """Those that have the project's folder: their ids, or Apptainer's starting processes."""
-        if self.name == "apptainer":
-            workers = psutil.process_iter(["cmdline", "environ"])
-            return [
-                each
-                for each in workers
-                if str(project.folder) in (each.info["environ"] or {}).get("APPTAINER_BIND", "")
-                and each.parent()
-                and each.parent().name() == "starter"
-            ]
-        return says(self.name, "ps", "-aq", "--filter", f"volume={project.folder}")
+        """Those that have the project's folder: their ids, or for Apptainer their namespaces."""
+        if self.name != "apptainer":
+            return says(self.name, "ps", "-aq", "--filter", f"volume={project.folder}")
+        found = set()
+        for process in _inside_apptainer(project):
+            with contextlib.suppress(OSError):
+                found.add(os.readlink(f"/proc/{process.pid}/ns/pid"))
+        return found
 
     def kill(self, project):
         if self.name != "apptainer":
             says(self.name, "kill", *self.containers(project))
             return
-        for process in self.containers(project):
-            process.kill()
+        for process in _inside_apptainer(project):
+            if "-I" in (process.info["cmdline"] or ()):  # a worker, and not what it has started
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def _inside_apptainer(project):
+    everyone = psutil.process_iter(["cmdline", "environ"])
+    binds = ((each, (each.info["environ"] or {}).get("APPTAINER_BIND", "")) for each in everyone)
+    return [each for each, bound in binds if str(project.folder) in bound]
 
 
 @pytest.fixture(scope="session")

@@ -95,7 +95,8 @@ class ApptainerRuntime(ContainerRuntime):
         home = os.path.expanduser("~").rstrip("/") + "/"
         # The user's home must neither hide the image's Python nor add ~/.local's packages to it.
         hides = any(path.startswith(home) for path in image.variables.get("PATH", "").split(":"))
-        self._options = [*image.options, "--no-home" if hides else "--env=PYTHONNOUSERSITE=1"]
+        with_home = bool(mounts) and not hides  # an image that is only examined gets no files
+        self._options = [*image.options, "--env=PYTHONNOUSERSITE=1" if with_home else "--no-home"]
         self._mounts = [store_in_cache(), *sorted(mounts, key=lambda mount: mount.target)]
 
     def rerun(self, argv: list[str], cwd: str, files: list[str], gpus: str | None) -> list[str]:
@@ -142,11 +143,11 @@ def _try_out(name: str, source: str) -> _Image:
 def _start(name: str, root: str) -> tuple[list[str], dict[str, str]]:
     """The options that an image needs here, and its variables.
 
-    Root inside another container may lack capabilities that Apptainer asks for. It can do without
-    them as an ordinary user does, in a user namespace.
+    With `--pid`, where that is allowed, nothing outlives a worker that is killed. Root inside
+    another container may lack capabilities that Apptainer asks for, and `--userns` needs none.
     """
     variables = {key: text for key, text in os.environ.items() if not _PASSED_ON.fullmatch(key)}
-    for options in ([], ["--userns"]):
+    for options in (["--pid"], ["--pid", "--userns"], [], ["--userns"]):
         inside, began = [*_EXEC, *options, "--no-home", "--pwd=/", root], time.monotonic()
         done = _ask([*inside, "env", "-0"], variables)
         if done.returncode and not re.search(r'"env": .*not found', done.stderr):
