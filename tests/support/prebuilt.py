@@ -20,6 +20,7 @@ class Bucket:
         root.mkdir()
         handler = functools.partial(_Handler, directory=root)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        self._server.socket.listen(64)  # beyond the usual 5, a connection waits a second
         self._server.bucket = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
