@@ -1,6 +1,7 @@
 """Searches of a project's own wheels, on loopback indexes with the real ones' layouts."""
 
 import platform
+import re
 import sys
 from datetime import date, timedelta
 
@@ -10,7 +11,7 @@ from support.project import culprits, snapshot
 
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.flavour import Flavour
-from envdoc.trial.index.prebuilt import PrebuiltIndex, layouts
+from envdoc.trial.index.prebuilt import PrebuiltIndex, layouts, with_url_from
 from envdoc.trial.index.settings import IndexSettings
 from envdoc.trial.outcome import Untestable
 
@@ -329,6 +330,32 @@ def test_a_bad_entry_is_named(entries, text, said):
         layouts("night")
     assert said in str(raised.value)
     assert "secret" not in str(raised.value)
+
+
+def test_the_built_in_addresses_come_from_uv_and_from_the_project(entries):
+    entries.write_text("")
+    index = PrebuiltIndex("torch", layouts("night")["torch"], IndexSettings(), {})
+    assert re.fullmatch(r"https://[\w.]+/whl/nightly/cpu", index.address(Flavour("cpu")))
+    vllm = layouts("commit")["vllm"]
+    texts = ["", 'url = f"https://wheels.example/{base_commit}/vllm.whl"']
+    assert with_url_from(vllm, texts).url == "https://wheels.example"
+    with pytest.raises(Untestable, match="names no index"):
+        with_url_from(vllm, texts[:1])
+
+
+def test_the_address_is_read_from_the_repository(index, project, bucket, history, entries):
+    entries.write_text("[vllm]\nurl_pattern = '(http://[^/]+)/.commit'")
+    commits = [history.commit(f"Change {number}") for number in range(3)]
+    history.git("tag", "v0.10.0", commits[0])
+    (history.root / "setup.py").write_text(f'url = f"{bucket.url}/{{commit}}"')
+    history.git("add", "setup.py")
+    history.git("commit", "-m", "Name the index")
+    commits.append(history.git("rev-parse", "main"))
+    for number, commit in enumerate(commits):
+        bucket.add(commit, "vllm", f"1.dev{number}", GOOD * (number < 2), listed_in=[commit])
+    project.write("repro.py", "import vllm\nvllm.train()")
+    answer = project.bisect("vllm", "0.10..main", "--repo", history.root)
+    assert culprits(answer) == [f"vllm {commits[1]} -> {commits[2]}"]
 
 
 def test_an_entry_can_be_added_or_turned_off(entries):

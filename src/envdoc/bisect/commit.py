@@ -62,7 +62,7 @@ def _search(release: Boundary, name: str, source: str) -> Boundary:
         repository=repository,
         base=base,
         version=versions[1],
-        with_wheel=commits.published_wheels(name, base, tester.runner),
+        with_wheel=commits.published_wheels(name, base, tester.runner, repository, tags[1]),
     )
     axis = whole.between(tags[0], tags[1])
     return _into_merges(find_boundary(replace(release.bisection, axis=axis)))

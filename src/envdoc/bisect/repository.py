@@ -105,6 +105,10 @@ class Repository:
         """For a message about what was not found."""
         return ", which is a shallow clone" if (self._folder / "shallow").exists() else ""
 
+    def read(self, revision: str, path: str) -> str:
+        """Empty if there is no such file."""
+        return self._git("cat-file", "blob", f"{revision}:{path}", may_fail=True)
+
     def parents(self, commit: str) -> list[str]:
         return self._git("rev-parse", f"{commit}^@").split()
 

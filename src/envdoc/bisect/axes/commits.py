@@ -17,7 +17,7 @@ from envdoc.explain import project_links
 from envdoc.failure.model import Failure
 from envdoc.fingerprint.flavour import Flavour
 from envdoc.trial.as_of import rolled_back
-from envdoc.trial.index.prebuilt import PrebuiltIndex, layouts
+from envdoc.trial.index.prebuilt import PrebuiltIndex, layouts, with_url_from
 from envdoc.trial.index.version_range import VersionRange
 from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.requirements import name_of, parse_version
@@ -92,8 +92,13 @@ class Commits(Axis):
         return replace(self.base, pins=self.base.pins | {self.name: archive})
 
 
-def published_wheels(name: str, setup: Setup, runner: Runner) -> Callable[[str], Setup] | None:
-    """From a commit to `setup` with its wheel of that flavour, if the project publishes such."""
+def published_wheels(
+    name: str, setup: Setup, runner: Runner, repository: Repository, new: str
+) -> Callable[[str], Setup] | None:
+    """From a commit to `setup` with its wheel of that flavour, if the project publishes such.
+
+    `new` is the newer end of the search.
+    """
     if not (layout := layouts("commit").get(name)):
         return None
     own = tuple(text for text in setup.requirements if name_of(text) == name)
@@ -102,7 +107,11 @@ def published_wheels(name: str, setup: Setup, runner: Runner) -> Callable[[str],
 
     @functools.cache
     def opened() -> tuple[PrebuiltIndex, Flavour | None]:
-        index = PrebuiltIndex(name, layout, runner.index, runner.build(setup).markers)
+        latest = [tag for _, tag in sorted(repository.tags(name).items())[-1:]]
+        texts = (repository.read(revision, layout.url_file) for revision in (*latest, new))
+        index = PrebuiltIndex(
+            name, with_url_from(layout, texts), runner.index, runner.build(setup).markers
+        )
         return index, flavour_for(name, setup, runner)
 
     def with_wheel(commit: str) -> Setup:
@@ -140,7 +149,7 @@ def axis(start: Start) -> Axis:
         repository=repository,
         base=base,
         version=str(max(tags, default=None) or installed or "0"),
-        with_wheel=published_wheels(name, base, runner),
+        with_wheel=published_wheels(name, base, runner, repository, new),
     ).between(old, new)
     if len(whole.candidates) < 2:
         raise EnvdocError(

@@ -5,15 +5,18 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from packaging.utils import canonicalize_name
+from uv import find_uv_bin
 
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.flavour import Flavour
+from envdoc.process.capture import capture
 from envdoc.trial.build.torch_builds import CUDAS, on_same_driver
 from envdoc.trial.index.access import TIMEOUT, out_of_reach, refusal, session_for
 from envdoc.trial.index.releases import File, NotOnIndex, list_releases
@@ -26,7 +29,11 @@ VARIABLE = "ENVDOC_PREBUILT"  # names a file of the user's own entries
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     each: Literal["night", "commit"]
-    url: str  # or a folder; empty turns the entry off
+    # Or a folder; empty turns the entry off. `{uv}` is where uv looks for PyTorch's wheels, and
+    # `{source}` what `url_pattern` finds in the repository's `url_file`, so both follow a move.
+    url: str
+    url_file: str = ""
+    url_pattern: str = "()"
     index: str = ""  # the simple index below `url`, which may hold `{commit}` and `{flavour}`
     default_index: str | None = None  # has a CUDA build, and does not say of which CUDA
     # The rest is for nightlies.
@@ -59,18 +66,39 @@ def _tables(path: Path) -> dict[str, dict[str, Any]]:
 def _layout(name: str, table: dict[str, Any], path: Path) -> Layout:
     try:
         layout = msgspec.convert(table, Layout)
-        if layout.main_commit and re.compile(layout.main_commit).groups != 1:
-            raise ValueError("`main_commit` needs one group, for the hash")
+        for key in ("main_commit", "url_pattern"):
+            if re.compile(getattr(layout, key) or "()").groups != 1:
+                raise ValueError(f"`{key}` needs one group")
         if (layout.each == "commit") != ("{commit}" in layout.index):
             raise ValueError('`index` must hold `{commit}` if `each` is "commit", and only then')
         if layout.url != without_login(layout.url):  # it would be on uv's command line
             raise ValueError("the login in `url` belongs in ~/.netrc")
     except (ValueError, re.error, msgspec.ValidationError) as error:
         raise EnvdocError(f"`[{name}]` in `{path}` is not valid: {error}") from None
-    if layout.url and "://" not in layout.url:
+    if layout.url and "://" not in layout.url and not layout.url.startswith("{"):
         folder = path.parent / os.path.expanduser(layout.url)
         return msgspec.structs.replace(layout, url=as_url(str(folder)))
     return layout
+
+
+def with_url_from(layout: Layout, texts: Iterable[str]) -> Layout:
+    """`texts` are versions of its `url_file`, read only if needed. Raises Untestable."""
+    if "{source}" not in layout.url:
+        return layout
+    for found in filter(None, (re.search(layout.url_pattern, text) for text in texts)):
+        return msgspec.structs.replace(layout, url=layout.url.replace("{source}", found[1]))
+    raise Untestable(f"its `{layout.url_file}` names no index of wheels; {VARIABLE} can name one")
+
+
+@functools.cache
+def _torch_index_of_uv() -> str:
+    """uv has no command that prints it, but logs the request that it would send."""
+    words = ["pip", "compile", "-", "--torch-backend=cpu", "--offline", "--no-cache", "--no-config"]
+    command = [find_uv_bin(), *words, "--verbose", f"--python={sys.executable}"]
+    said = capture(command, timeout=60, env={}, stdin="torch").stderr
+    if not (found := re.search(r"(https://\S+)/cpu/torch/", said)):
+        raise EnvdocError("uv did not say where PyTorch's index is", hint=f"{VARIABLE} can name it")
+    return found[1]
 
 
 class PrebuiltIndex:
@@ -79,6 +107,9 @@ class PrebuiltIndex:
     def __init__(
         self, name: str, layout: Layout, settings: IndexSettings, markers: Mapping[str, str]
     ) -> None:
+        if "{uv}" in layout.url:
+            url = layout.url.replace("{uv}", _torch_index_of_uv())
+            layout = msgspec.structs.replace(layout, url=url)
         self.name, self.layout, self.markers = name, layout, markers
         hint = f"{VARIABLE} can point `[{name}]` at a mirror"
         if (folder := local_path(layout.url)) and not os.path.isdir(folder):
