@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
 from envdoc.bisect.criteria import Alike, End
 from envdoc.bisect.criteria.cost import Costlier
 from envdoc.bisect.criteria.divergence import describe, first_difference
+from envdoc.bisect.criteria.hot_spots import hot_spots
 from envdoc.bisect.criteria.numbers import Numbers
 from envdoc.bisect.result import NoCulprit
 from envdoc.failure.model import Failure
@@ -157,7 +159,7 @@ def test_a_seed_set_by_an_imported_module_wins(tmp_path):
 
 
 def costs(*amounts):
-    cost = ({"amount": amount, "by_place": {"`f`": amount}} for amount in amounts)
+    cost = ({"amount": amount, "by_place": {"f": amount}} for amount in amounts)
     return [Outcome(verdict="pass", costs={"whole": each}) for each in cost]
 
 
@@ -172,6 +174,48 @@ def test_costs_are_taken_in_turns_and_only_a_clear_rise_counts():
     assert isinstance(apart([20, 20.1], [10, 10.1]), Alike)
     with pytest.raises(NoCulprit, match="varies too much"):
         apart([10, 19, 12, 10, 25, 11, 14, 10], [22, 11, 25, 18, 10, 24, 19, 21])
+
+
+@pytest.mark.parametrize(
+    ("places", "said"),
+    [
+        (["np.sort lib.fit  1"], "`np.sort`, called by `lib.fit` (rank 1)"),
+        (["lib.fit __main__.<module>  "], "`lib.fit`"),
+        ([f"np.sort lib.fit{n}  " for n in range(5)], "`np.sort`"),
+        ([f"np.f{n} lib.fit  " for n in range(5)], "what `lib.fit` calls"),
+        ([f"np.m{n}.<module> lib.<module> lib " for n in range(5)], "importing `lib`"),
+        ([f"lib.f{n} __main__.<module>  " for n in range(5)], "the package `lib`"),
+        (["   "], None),
+    ],
+)
+def test_a_rise_is_placed_as_finely_as_it_can_be(places, said):
+    bad = {"amount": len(places), "by_place": dict.fromkeys(places, 1)}
+    spots = hot_spots({"amount": 0, "by_place": {}}, bad)
+    assert [spot for spot, _ in spots] == ([said] if said else [])
+
+
+FORKS = """
+import multiprocessing, sys, time
+def load():
+    data = b"x".ljust(int(sys.argv[1]) << 20)
+    time.sleep(0.1)
+worker = multiprocessing.get_context("fork").Process(target=load)
+worker.start()
+worker.join()
+"""
+
+
+def test_memory_is_a_forks_too_and_not_the_launchers(tmp_path):
+    def cost(size):
+        folder = tempfile.mkdtemp(dir=tmp_path)
+        compared = comparing({"what": "memory", "versions": [], "may_stop": True}, {}, folder)
+        variables = {**os.environ, **Hook(folder, compared.features).inject(os.environ)}
+        subprocess.run([sys.executable, "-c", FORKS, size], env=variables, check=True)
+        return compared.result(is_whole=True)["costs"]["whole"]
+
+    small, large = cost("0"), cost("30")  # less than pytest holds
+    assert large["amount"] - small["amount"] > 20 << 20
+    assert [spot for spot, _ in hot_spots(small, large)] == ["`__main__.load`"]
 
 
 def test_a_run_that_died_behind_exit_0_is_no_fast_run():

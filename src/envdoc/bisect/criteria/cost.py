@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
+from envdoc.bisect.criteria.hot_spots import hot_spots
 from envdoc.bisect.criteria.interface import Alike, Criterion, End
 from envdoc.bisect.result import NoCulprit
 from envdoc.failure.model import Failure
@@ -18,8 +19,6 @@ _LEAST_RUNS = 3  # of each end
 _MOST_RUNS = 4 * metric.MAX_SAMPLES  # of both ends, counting those that crash
 _LEAST_SHARE = 0.1  # of the good side's cost
 _LEAST = {"time": 0.1, "memory": 16 << 20}  # for a whole run
-_NAMED_SHARE = 0.25  # of the difference, for a function to be named
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,15 +102,10 @@ class Costlier(Criterion):
 
     def _failure(self, left: Sequence[Outcome], right: Sequence[Outcome]) -> Failure:
         good, bad = (_mean([run.costs[self.stretch] for run in side]) for side in (left, right))
-        gap = bad["amount"] - good["amount"]
-        gains = {p: cost - good["by_place"].get(p, 0) for p, cost in bad["by_place"].items()}
-        places = sorted(gains, key=lambda place: -gains[place])[:_MOST_NAMED]
-        named = [
-            f"{self._shown(gains[p])} more in {p}" for p in places if gains[p] > _NAMED_SHARE * gap
-        ]
+        named = [f"{self._shown(gain)} more in {spot}" for spot, gain in hot_spots(good, bad)]
         message = (
             f"{self._shown(bad['amount'])}{' a step' * self._is_per_step} where it was "
-            f"{self._shown(good['amount'])}: {', '.join(named) or 'spread over many functions'}"
+            f"{self._shown(good['amount'])}: {'; '.join(named) or 'spread over many functions'}"
         )
         return Failure(kind="metric", type=self.what, message=message)
 

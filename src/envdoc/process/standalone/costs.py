@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
-_MOST_PLACES = 200
+_MOST_PLACES = 1000
+
+
+class Place(NamedTuple):
+    """Written with spaces between its parts, any of which may be empty."""
+
+    function: str = ""  # the innermost outside the standard library, as `package.module.function`
+    caller: str = ""  # the innermost in any other package
+    imported: str = ""  # the package whose import is under way
+    rank: str = ""  # if there are several
+
+    @classmethod
+    def of(cls, text: str) -> Place:
+        return cls(*text.split(" ", 3))
 
 
 class Cost(TypedDict):
     amount: float  # seconds or bytes
-    by_place: dict[str, float]  # such as "`toy.data.load` (rank 1)"
+    by_place: dict[str, float]
 
 
 class Ledger:
@@ -26,8 +39,8 @@ class Ledger:
     def add(self, records: list[Any]) -> None:
         for pid, parent, rank, steps, costs in records:
             places = self._places.setdefault(pid, {})
-            for place, (seconds, size) in costs.items():
-                places[place] = places.get(place, 0) + (seconds if self._is_time else size)
+            for place, amount in costs.items():
+                places[place] = places.get(place, 0) + amount
             self._parents.setdefault(pid, parent)
             self.steps = max(self.steps, steps)
             if rank is not None:
@@ -35,22 +48,25 @@ class Ledger:
 
     def cost(self) -> Cost:
         """Ranks run side by side, so the costliest counts. Their launcher only waits."""
-        pids = list(self._ranks or self._places)
-        amounts: dict[str, float] = {}
+        ranks: dict[str, list[int]] = {}
+        for pid in self._ranks or self._places:
+            ranks.setdefault(self._ranks.get(pid, ""), []).append(pid)
+        amounts = []
         places: Counter[str] = Counter()
-        for pid in pids:
-            rank, own = self._ranks.get(pid, ""), self._places[pid]
-            if not (self._is_time and self._parents[pid] in pids):  # its parent's time holds it
-                amounts[rank] = self._together(amounts.get(rank, 0), sum(own.values()))
-            on = f" (rank {rank})" if len(set(self._ranks.values())) > 1 else ""
-            places.update({f"`{place}`{on}": amount for place, amount in own.items()})
+        for rank, every in ranks.items():
+            pids = every if self._is_time else [max(every, key=self._total)]
+            # A parent's time holds its child's.
+            amounts.append(sum(self._total(p) for p in pids if self._parents[p] not in pids))
+            on = rank if len(ranks) > 1 else ""
+            for pid in pids:
+                places.update({f"{place} {on}": cost for place, cost in self._places[pid].items()})
         return {
-            "amount": max(amounts.values(), default=0),
+            "amount": max(amounts, default=0),
             "by_place": dict(places.most_common(_MOST_PLACES)),
         }
 
-    def _together(self, one: float, other: float) -> float:
-        return one + other if self._is_time else max(one, other)
+    def _total(self, pid: int) -> float:
+        return sum(self._places[pid].values())
 
 
 def per_step(first: Cost, last: Cost, steps: int) -> Cost:

@@ -118,7 +118,7 @@ class _Costs(Comparing):
     """A run that ends is measured whole. One that is stopped is measured by its steps."""
 
     def __init__(self, spec: CompareSpec, goal: Goal, folder: str) -> None:
-        self.features = {"costs": {"folder": folder}}
+        self.features = {"costs": {"folder": folder, "what": spec["what"]}}
         self.variables = {}
         self._hook, self._ledger, self._gauges = Hook(folder, {}), Ledger(spec["what"]), Gauges()
         self._is_time = spec["what"] == "time"
