@@ -98,8 +98,9 @@ def test_an_order_counts_only_if_each_side_keeps_to_its_own():
 def test_what_could_not_be_compared_is_not_called_the_same():
     with pytest.raises(NoCulprit, match=r"`old score 0\.5` and `new score 0\.7`"):
         tell_apart("rate 0.1\n{}", ["old score 0.5"], ["new score 0.7"])
-    with pytest.raises(NoCulprit, match="no steady result"):
-        tell_apart("{}", ["1.2"], ["1.3"])
+    for good, bad in (("1.2", "1.3"), ("1e-9", "1e-30")):
+        with pytest.raises(NoCulprit, match="no steady result"):
+            tell_apart("{}", [good], [bad])
 
 
 def test_a_mix_that_is_like_neither_side_proves_nothing():
@@ -255,6 +256,8 @@ class Net(nn.Module):
         for block in self.blocks:
             x = block(x) + (x if how == "restructured" else 0)
         return x
+if how in ("redrawn", "weights"):
+    torch.rand(7)
 net = Net()
 if how == "weights":
     nn.init.zeros_(net.blocks[1].down.bias)
@@ -284,6 +287,7 @@ def runs():
         ("reordered", None),
         ("maths", "changed maths: at step 1, the output of `blocks.0.act` (GELU)"),
         ("weights", "changed initial weights: at step 1, `Net`, most of all in `blocks.1.down.b"),
+        ("redrawn", "but not in scale, as when random numbers are drawn in another order"),
         ("data", "changed data: at step 3, the input `x` of `Net`"),
         ("clipped", "changed gradients: at step 1"),
         ("lr", "changed optimizer step: at step 1, the model after `Adam.step`"),
@@ -302,4 +306,4 @@ def test_a_change_in_training_is_placed(tmp_path_factory, require, runs, how, sa
         runs[each] = compared.result(is_whole=True)["readings"]
     assert max(reading["step"] for reading in runs[how]) == 20
     found = difference(runs["plain"], runs[how])
-    assert found.startswith(said) if said else found is None
+    assert said in found if said else found is None

@@ -132,6 +132,8 @@ def describe(found: Comparison, good: Run, bad: Run) -> str:
     apart = error_in(series, reading, nth)
     size = "in shape" if _is_reshaped(reading, other) else f"by {apart:.1e} of its size"
     change, subject = _subject(reading, other)
+    if reading["kind"] == "weights" and not _rescaled(reading, other):
+        size += ", but not in scale, as when random numbers are drawn in another order"
     return f"changed {change}: at step {reading['step']}{rank}, {subject} differs {size}"
 
 
@@ -147,13 +149,25 @@ def _subject(reading: Reading, other: Reading) -> tuple[str, str]:
         return change, f"the {kind}{which} of `{path or model}`{maker}"
     if kind == "loss":
         return "maths or targets", "the loss"
-    largest = max(errors, key=lambda n: errors[n] * (reading["values"][n]["norm"] or 1))
+    names = (kind == "weights" and _rescaled(reading, other)) or list(errors)
+    largest = max(names, key=lambda n: errors.get(n, 1) * (reading["values"][n]["norm"] or 1))
     if kind == "weights":
         return "initial weights", f"`{model}`, most of all in `{largest}`,"
     most = f"most of all in `{largest.partition('.')[2]}`,"
     if kind == "update":
         return "optimizer step", f"the model after `{reading['maker']}.step`{maker}, {most}"
     return "gradients", f"the gradient, {most}"
+
+
+def _rescaled(weights: Reading, other: Reading) -> list[str]:
+    """Those whose norms are further apart than four times those of two random draws."""
+    names = []
+    for name, digest in weights["values"].items():
+        norms = digest["norm"], other["values"].get(name, digest)["norm"]
+        by_chance = min(4 / math.sqrt(math.prod(digest["shape"])), 0.9)
+        if max(norms) - min(norms) > by_chance * max(norms):
+            names.append(name)
+    return names
 
 
 def _numbered(run: Run) -> Iterator[tuple[Reading, int]]:

@@ -19,10 +19,10 @@ from envdoc.process.standalone.passing import Goal
 from envdoc.process.standalone.readings import (
     PRINTED,
     Landmark,
-    Reading,
     by_place,
     error_at,
     place,
+    proves_nothing,
 )
 from envdoc.search.verdict import Verdict
 from envdoc.trial.outcome import Outcome, Trial
@@ -122,13 +122,9 @@ def _failure(message: str) -> Failure:
     return Failure(kind="metric", type="numbers", message=message)
 
 
-def _is_a_version(reading: Reading) -> bool:
-    return reading["kind"] == PRINTED and reading["is_part"]
-
-
 def _alike(good: Sequence[Run], bad: Sequence[Run]) -> Alike:
     """Raises NoCulprit if no difference could have been seen."""
-    compared = [each for each in comparisons(good, bad) if not _is_a_version(each.good)]
+    compared = [each for each in comparisons(good, bad) if not proves_nothing(each.good)]
     seen = [each for each in compared if each.tolerance < _BLIND]
     noisy = len(compared) - len(seen)
     if not seen or (noisy and not any(each.good["rounding"] for each in seen)):  # only counters

@@ -117,6 +117,12 @@ def _norm_of(reading: Reading, name: str) -> float:
     return reading["values"][name]["norm"] if name in reading["values"] else 0.0
 
 
+def proves_nothing(reading: Reading) -> bool:
+    """A printed version or residual, which `error` lets differ by any amount."""
+    is_zero = not any(digest["norm"] for digest in reading["values"].values())
+    return reading["kind"] == PRINTED and not is_zero and _are_no_results(reading)
+
+
 def _are_no_results(*printed: Reading) -> bool:
     digests = [digest for reading in printed for digest in reading["values"].values()]
     is_tiny = all(each["norm"] < _NEXT_TO_NOTHING and not each["nans"] for each in digests)
