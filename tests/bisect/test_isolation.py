@@ -47,7 +47,8 @@ def test_every_run_resumes_from_the_users_checkpoint(job):
 
 def test_in_an_image(job, engine):
     can_mount = "int(open('/proc/self/status').read().split('CapEff:')[1].split()[0], 16) >> 21 & 1"
-    code = f"assert not {can_mount}; exec(open('repro.py').read())"
+    is_overlay = f"__import__('os').getcwd() == '{job.folder}'"  # a mirror has other paths
+    code = f"assert {is_overlay} and not {can_mount}; exec(open('repro.py').read())"
     answer = job.bisect("lib", "1.0..1.3", *engine.options, "--", "python", "-c", code)
     assert culprits(answer) == ["lib 1.1 -> 1.2"]
     assert kept(answer) == [["checkpoint-8"], ["checkpoint-4"]]

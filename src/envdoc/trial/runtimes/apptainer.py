@@ -102,7 +102,7 @@ class ApptainerRuntime(ContainerRuntime):
     def rerun(self, argv: list[str], cwd: str, files: list[str], gpus: str | None) -> list[str]:
         """It names the user's image, since envdoc's copy may be evicted as soon as it ends."""
         options = ["--unsquash"] * (self._image.root != self._image.source)
-        options += [f"--pwd={cwd}", *(Mount(path, path, True).option for path in files)]
+        options += [f"--cwd={cwd}", *(Mount(path, path, True).option for path in files)]
         return [*self._exec(Gpus.parse(gpus), for_run=False), *options, self._name, *argv]
 
     def _command(self, gpus: Gpus | None, for_run: bool) -> list[str]:
@@ -115,7 +115,7 @@ class ApptainerRuntime(ContainerRuntime):
         last = max(map(int, filter(str.isdigit, chosen or ())), default=None)
         if last is not None and last >= nvidia_count():
             raise EnvdocError(f"there is no GPU {last}: `nvidia-smi -L` does not list it")
-        return [*self._exec(gpus, for_run=for_run), "--pwd=/", self._image.root]
+        return [*self._exec(gpus, for_run=for_run), "--cwd=/", self._image.root]
 
     def _settle(self, worker: Channel, gpus: Gpus | None) -> None:
         worker.call(guest.make_folder, self.store)
@@ -148,7 +148,7 @@ def _start(name: str, root: str) -> tuple[list[str], dict[str, str]]:
     """
     variables = {key: text for key, text in os.environ.items() if not _PASSED_ON.fullmatch(key)}
     for options in (["--pid"], ["--pid", "--userns"], [], ["--userns"]):
-        inside, began = [*_EXEC, *options, "--no-home", "--pwd=/", root], time.monotonic()
+        inside, began = [*_EXEC, *options, "--no-home", "--cwd=/", root], time.monotonic()
         done = _ask([*inside, "env", "-0"], variables)
         if done.returncode and not re.search(r'"env": .*not found', done.stderr):
             continue

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 NEW_MOUNTS, NEW_USER = 0x20000, 0x10000000
 READ_ONLY, REMOUNT, BIND, MOVE = 1, 0x20, 0x1000, 0x2000
-RECURSIVE, UNBINDABLE, SLAVE = 0x4000, 0x20000, 0x80000
+RECURSIVE, UNBINDABLE, PRIVATE, SLAVE = 0x4000, 0x20000, 0x40000, 0x80000
 SET_DUMPABLE, DROP_CAPABILITY, NO_NEW_PRIVILEGES = 4, 24, 38
 SYS_ADMIN = 21
 
@@ -19,6 +19,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Mount(NamedTuple):
     type: str
     is_writable: bool
+    is_bindable: bool
 
 
 def call(name: str, *arguments: object) -> int:
@@ -48,7 +49,8 @@ def mounts() -> dict[str, Mount]:
     for row in rows:
         point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[4])
         kind, _, options = row[row.index("-", 6) + 1 :][:3]
-        found[point] = Mount(kind, row[5].startswith("rw") and options.startswith("rw"))
+        is_writable = row[5].startswith("rw") and options.startswith("rw")
+        found[point] = Mount(kind, is_writable, "unbindable" not in row[6:])
     return found
 
 

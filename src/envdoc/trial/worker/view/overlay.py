@@ -66,6 +66,8 @@ class Overlay(View):
     def enter(self) -> object:
         self._unshare()
         self._mounts = kernel.mounts()
+        if "/" in self._mounts and not self._mounts["/"].is_bindable:  # as under Apptainer
+            kernel.mount("", "/", kernel.PRIVATE)
         os.mkdir(self._root)
         kernel.mount(self._root, self._root, kernel.BIND)
         kernel.mount("", self._root, kernel.UNBINDABLE)  # or it would turn up inside itself
