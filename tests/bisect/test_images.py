@@ -138,3 +138,21 @@ def test_the_doctor_and_the_report_look_inside_an_image(registry, project):
     assert [unmet["requirement"] for unmet in report["unmet"]] == ["six>=2"]
     doctor = project.envdoc("doctor", image)
     assert doctor.returncode == 1 and "No module named 'missing'" in doctor.stdout
+
+
+def test_a_fix_a_number_and_a_script_are_followed_inside(registry, project):
+    """The program and Debian's `six`, which has no list of its files, move with the rest."""
+    for tag, rate in enumerate((1, 2), 1):
+        code = f"import six\ndef main(): print('loss', {rate})"
+        files = installed("tool", f"{tag}.0", code, scripts={"tool": "tool:main"})
+        files["usr/local/bin/tool"] = b"#!/usr/bin/python3\nimport tool; tool.main()"
+        files |= installed("six", "2.0") if tag == 2 else {}
+        registry.build(f"numbers:{tag}", files, "RUN chmod +x /usr/local/bin/tool")
+    name = f"{registry.host}/numbers"
+    search = ("image", f"{name}:1..2", "--offline")
+    answer = project.bisect(*search, "--metric", r"loss (\d)", "--", "tool")
+    assert culprits(answer) == [f"{name} 1 -> 2", "tool 1.0 -> 2.0"], answer
+    answer = project.bisect(*search, "--", "python", "-c", "import six; six.PY3")
+    assert culprits(answer) == [f"{name} 1 -> 2", "six 1.16.0 -> 2.0"], answer
+    answer = project.bisect(*search, "--match", "loss 1", "--", "tool")
+    assert answer["summary"] == f"tool 2.0 fixed it, in image {name}:2.", answer

@@ -35,14 +35,14 @@ def axis(start: Start) -> Axis:
         raise EnvdocError(f"{span.repository} has no other tag like `{tags[0]}` in that range")
 
     def setup(tag: str) -> Setup:
+        image = f"{span.repository}:{tag}"
         if tag not in here:
-            start.reporter.say(f"Pulling {span.repository}:{tag}.")
+            start.reporter.say(f"Pulling {image}.")
+        if tag in span.ends:
+            engine.variables(image)  # an end that cannot be pulled is an error, as this raises
         try:
-            return start.runner.on_image(start.base, f"{span.repository}:{tag}")
-        except Untestable as error:
-            if tag in span.ends:
-                hint = f"`{engine.name} pull {span.repository}:{tag}` shows why"
-                raise EnvdocError(str(error), hint=hint) from None
+            return start.runner.on_image(start.base, image)
+        except Untestable:
             # If the registry has gone, this raises: the fault is then not the tag's.
             Registry(span.repository, start.runner.index).tags()
             raise
