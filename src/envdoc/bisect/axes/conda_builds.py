@@ -37,7 +37,9 @@ def in_range(own: CondaBuild, span: str | None, base: Setup, channels: Channels)
             hint=f"its builds run from {listed[0].version} to {listed[-1].version}",
         )
     axis = _axis(chosen, base, channels)
-    installed = axis.candidates[chosen.index(own)] if own in chosen[1:] and not right else None
+    # A range that ends in the user's version means their build, though a later one mends it.
+    is_end = own in chosen[1:] and (not right or own.version == chosen[-1].version)
+    installed = axis.candidates[chosen.index(own)] if is_end else None
     return but(axis, open_left=not left, installed=installed)
 
 

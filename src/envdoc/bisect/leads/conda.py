@@ -21,7 +21,7 @@ from envdoc.units import some
 from envdoc.watch import snapshots
 
 _MOST_TRANSACTIONS = 3
-_DAYS_BACK = (45, 180, 365, 730)
+_DAYS_BACK = (45, 180, 365, 730, 1095, 1460)
 
 
 def as_recorded(case: Case) -> Iterator[Lead]:

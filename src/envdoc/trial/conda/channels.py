@@ -1,6 +1,7 @@
 """What the user's channels have, and which of their builds fit together."""
 
 import asyncio
+import contextlib
 import logging
 import re
 from collections import Counter, defaultdict
@@ -27,6 +28,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 _PATIENCE = timedelta(minutes=2)  # for one solve
+_ACCELERATOR = re.compile(r"\*(cpu|gpu|cuda|rocm|xpu)\*")
 
 
 class Channels:
@@ -115,10 +117,7 @@ class Channels:
         specs = [build.spec for build in wanted]
         specs += [] if any(build.name == "python" for build in wanted) else [_series(start)]
         flavours = self._same_variants(start.keys() - {build.name for build in wanted}, start)
-        try:
-            return self._solve([*specs, *start], swapped, flavours)
-        except Untestable:  # a library may have been split or renamed
-            return self._solve([*specs, *_roots(start)], swapped, flavours)
+        return self._loosening(specs, [list(start), _roots(start)], swapped, flavours)
 
     def as_of(self, start: CondaBuilds, day: datetime, *, is_capped: bool = False) -> CondaBuilds:
         """What asking for the packages of `start` gave then. If capped, none is newer than it."""
@@ -132,11 +131,8 @@ class Channels:
         wanted = (needed | set(_roots(start))) & existing
         bounds = self._same_variants(existing, start, day)
         bounds += [f"{name} <={start[name].version}" for name in existing if is_capped]
-        try:
-            specs = [_series(start), *sorted(wanted | (importable & existing))]
-            then = self._solve(specs, {}, bounds, day)
-        except Untestable:
-            then = self._solve([_series(start), *sorted(wanted)], {}, bounds, day)
+        names = [sorted(wanted | (importable & existing)), sorted(wanted)]
+        then = self._loosening([_series(start)], names, {}, bounds, day)
         return {build.name: build for build in kept} | then
 
     def matching(self, listed: Sequence[CondaPackage]) -> tuple[CondaBuilds, dict[str, str]]:
@@ -182,6 +178,23 @@ class Channels:
                 if {word in records.variant(build) for build in series} == {True, False}:
                     bounds.append(f"{name} * *{word}*")
         return bounds
+
+    def _loosening(
+        self,
+        specs: list[str],
+        names: list[list[str]],
+        locked: CondaBuilds,
+        bounds: list[str],
+        day: datetime | None = None,
+    ) -> CondaBuilds:
+        """The first that fits: with fewer `names`, as libraries get split and renamed, and then in
+        other variants, as a newer torch may insist on MKL. The accelerator never changes.
+        """
+        firm = [text for text in bounds if not text.endswith("*") or _ACCELERATOR.search(text)]
+        for some in names:
+            with contextlib.suppress(Untestable):
+                return self._solve([*specs, *some], locked, bounds, day)
+        return self._solve([*specs, *names[-1]], locked, firm, day)
 
     def _solve(
         self, specs: list[str], locked: CondaBuilds, bounds: list[str], day: datetime | None = None
