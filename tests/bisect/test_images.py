@@ -156,3 +156,16 @@ def test_a_fix_a_number_and_a_script_are_followed_inside(registry, project):
     assert culprits(answer) == [f"{name} 1 -> 2", "six 1.16.0 -> 2.0"], answer
     answer = project.bisect(*search, "--match", "loss 1", "--", "tool")
     assert answer["summary"] == f"tool 2.0 fixed it, in image {name}:2.", answer
+
+
+def test_a_lost_package_is_blamed_without_what_it_required(registry, project):
+    files = installed("demo", "1.0", "import aid", requires=["aid"]) | installed("aid", "1.0")
+    good, bad = registry.build("lost:1", files), registry.build("lost:2")
+    project.write("repro.py", "import demo")
+    answer = project.bisect("image", f"{good}..2", "--offline")
+    assert culprits(answer)[1:] == ["demo 1.0 -> None"], answer
+
+    # A report of the other image repeats this one's PATH, which needs no one's consent.
+    project.envdoc("report", f"docker://{bad}", "--quick", "-o", "bad.json")
+    answer = project.bisect("--good", f"docker://{good}", "--bad", "bad.json")
+    assert culprits(answer) == ["demo 1.0 -> None"], answer

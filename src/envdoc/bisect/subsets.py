@@ -108,9 +108,11 @@ class SubsetSearch:
         """A release may have done no more than bring in the package that is at fault."""
         culprits, items = subset
         imported = imported_packages(self.trials[items], self._tester.runner)
+        # No run imports a package that is gone, though its absence may be the very cause.
+        gone = {item for item in items if self.differences.changes[item].after is None}
         for culprit in culprits:
             forced = self.differences.closure([culprit]) & items - set(culprits)
-            is_used = any(
+            is_used = forced & gone or any(
                 imported is None or i.kind == "conda" or i.key in imported for i in forced
             )
             if is_used and self.test(items - {culprit}) is Verdict.FAIL:

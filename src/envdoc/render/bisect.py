@@ -239,7 +239,8 @@ def _about(side: Side | Candidate | Entry | None) -> str:
 
 
 def _change(change: Change | Culprit) -> str:
-    return f"{change.name}: {shown(change, change.before)} -> {shown(change, change.after)}"
+    name = "" if change.kind == change.name == "image" else f"{change.name}: "
+    return f"{name}{shown(change, change.before)} -> {shown(change, change.after)}"
 
 
 def _detail(entry: Entry) -> str:

@@ -116,13 +116,17 @@ def _on_top(start: Start, *sides: Source) -> Axis:
     told = {name: value for name, value in image.variables.items() if name in text.variables}
     if text.variables_complete:
         told |= {name: value for name, value in image.variables.items() if is_setting(name)}
+    shared = {name for name, _ in text.variables.items() & image.variables.items()}
+    own, other = (
+        {n: x for n, x in each.items() if n not in shared} for each in (told, text.variables)
+    )
     good, bad = (
         replace(
             side,
             fingerprint=replace(
                 side.fingerprint,
                 python=replace(side.fingerprint.python, version=None),
-                variables=told if side.image else text.variables,
+                variables=own if side.image else other,
             ),
         )
         for side in sides
