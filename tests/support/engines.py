@@ -78,6 +78,7 @@ def podman_image(require, request, tmp_path_factory):
     policy.write_text(json.dumps({"default": [{"type": "insecureAcceptAnything"}]}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PODMAN_IGNORE_CGROUPSV1_WARNING", "1")
+        patch.setenv("XDG_RUNTIME_DIR", str(folder))  # where it notes its lasting process
         for name, text in settings.items():
             (folder / name).write_text(text)
             patch.setenv(name, str(folder / name))

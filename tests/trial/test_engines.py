@@ -11,7 +11,7 @@ from envdoc.trial.runtimes import choose_engine
 from envdoc.trial.runtimes.apptainer import ApptainerRuntime
 from envdoc.trial.runtimes.docker import gpu_options
 from envdoc.trial.runtimes.gpus import MASKS, Gpus, masks, renumber
-from envdoc.trial.runtimes.image_names import is_path
+from envdoc.trial.runtimes.image_names import is_on_loopback, is_path
 from envdoc.trial.runtimes.local import Local
 from envdoc.trial.schedulers.direct import Direct
 from envdoc.trial.schedulers.slurm_node import job_gpus
@@ -75,6 +75,12 @@ def test_only_a_root_folder_hides_an_image_of_its_name(tmp_path, monkeypatch):
         Path(folder).mkdir(parents=True)
     assert not any(map(is_path, ("pytorch/pytorch", "python:3.11", "oras://host/model.sif")))
     assert all(map(is_path, ("unpacked", "absent.sif", "./pytorch", "/images/a:b")))
+
+
+def test_only_a_registry_on_this_machine_may_do_without_tls():
+    assert all(map(is_on_loopback, ("localhost/a", "docker://127.0.0.1:5000/a:1", "[::1]:5/a")))
+    others = ("localhost:1", "localhost.example/a", "10.0.0.1/a", "team/localhost", "[/a")
+    assert not any(map(is_on_loopback, others))
 
 
 @pytest.mark.parametrize(

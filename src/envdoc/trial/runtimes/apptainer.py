@@ -18,7 +18,7 @@ from envdoc.process.standalone.supervise import supervise
 from envdoc.trial.runtimes.container import Mount, NoSuchImage
 from envdoc.trial.runtimes.container_runtime import PULL_SECONDS, ContainerRuntime, store_in_cache
 from envdoc.trial.runtimes.gpus import Gpus, nvidia_count
-from envdoc.trial.runtimes.image_names import is_path, local_variant
+from envdoc.trial.runtimes.image_names import is_on_loopback, is_path, local_variant
 from envdoc.trial.setup import digest
 from envdoc.trial.worker import guest
 from envdoc.trial.worker.files import draft_beside
@@ -102,7 +102,8 @@ class ApptainerRuntime(ContainerRuntime):
     def rerun(self, argv: list[str], cwd: str, files: list[str], gpus: str | None) -> list[str]:
         """It names the user's image, since envdoc's copy may be evicted as soon as it ends."""
         options = ["--unsquash"] * (self._image.root != self._image.source)
-        options += [f"--cwd={cwd}", *(Mount(path, path, True).option for path in files)]
+        options += [*_transport_options(self._name), f"--cwd={cwd}"]
+        options += [Mount(path, path, True).option for path in files]
         return [*self._exec(Gpus.parse(gpus), for_run=False), *options, self._name, *argv]
 
     def _command(self, gpus: Gpus | None, for_run: bool) -> list[str]:
@@ -175,15 +176,24 @@ def _own_variables(listing: str) -> dict[str, str]:
 
 
 def _pull(name: str) -> str:
-    """Every search asks again, since a tag may move. The last copy serves if there is no answer."""
-    path = hold(_entry(name), writing=True)
-    done = _make(path, "pull", name)
+    """A name with no number in its tag, as `latest`, is pulled again, since it may have moved.
+
+    The last copy serves if that fails.
+    """
+    path = cache_folder() / _entry(name)
+    if re.fullmatch(r"\w+://.*:[^:/]*\d[^:/]*", name) and hold(_entry(name)).exists():
+        return str(path)
+    done = _make(hold(_entry(name), writing=True), "pull", name, *_transport_options(name))
     if not path.exists():
         raise NoSuchImage(
             f"there is no image `{name}` here, and it could not be pulled: {_reason(done)}",
             hint="name a .sif file or a folder, or one of Docker's as `docker-daemon:NAME:TAG`",
         )
     return str(path)
+
+
+def _transport_options(name: str) -> list[str]:
+    return ["--no-https"] if is_on_loopback(name) else []
 
 
 def _unpack(source: str) -> str | None:

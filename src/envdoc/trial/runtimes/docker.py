@@ -23,7 +23,7 @@ from envdoc.trial.runtimes.container_runtime import (
     store_in_cache,
 )
 from envdoc.trial.runtimes.gpus import Gpus
-from envdoc.trial.runtimes.image_names import is_path, local_variant
+from envdoc.trial.runtimes.image_names import is_on_loopback, is_path, local_variant
 from envdoc.trial.setup import digest
 from envdoc.trial.worker import guest
 
@@ -78,8 +78,9 @@ class Docker:
             )
         if details := self._find(image):
             return details
+        plain = ["--tls-verify=false"] * (self.is_podman and is_on_loopback(image))
         with contextlib.suppress(EnvdocError):
-            self._ask("pull", "--quiet", "--", image, timeout=PULL_SECONDS)
+            self._ask("pull", "--quiet", *plain, "--", image, timeout=PULL_SECONDS)
         if details := self._find(image):
             return details
         raise NoSuchImage(

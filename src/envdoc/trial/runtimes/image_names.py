@@ -1,8 +1,10 @@
 """What `--image` may name: an image in a registry or an engine, a file, or an unpacked folder."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 
 def is_path(image: str) -> bool:
@@ -13,6 +15,16 @@ def is_path(image: str) -> bool:
         return False
     is_root = any(os.path.lexists(f"{image}/{name}") for name in (".singularity.d", "bin/sh"))
     return is_root or image.endswith((".sif", ".simg", ".sqsh", "/"))
+
+
+def is_on_loopback(image: str) -> bool:
+    """Docker lets such a registry do without TLS, and the other engines must be told to."""
+    registry, slash, _ = image.rpartition("://")[2].partition("/")
+    try:
+        host = urlsplit(f"//{registry}").hostname or ""
+        return bool(slash) and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+    except ValueError:
+        return False
 
 
 def local_variant(image: str, tags: Callable[[str], list[str]]) -> str:
