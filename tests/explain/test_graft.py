@@ -111,6 +111,21 @@ def test_only_behaviour_that_ran_is_a_change():
             id="a helper that two need",
         ),
         pytest.param(
+            release("def f(): return One.n\nclass Base: n = 1\nclass One(Base): pass"),
+            release("def f(): return 2\nclass Base: n = 1"),
+            id="a helper that is built on something further down",
+        ),
+        pytest.param(
+            release("from . import util\ndef f(): return util.ONE", util="ONE = 1"),
+            release("def f(): return 2"),
+            id="a module that is gone",
+        ),
+        pytest.param(
+            release("from . import util\ndef f(): return util.ONE", util="ONE = 1"),
+            release("from . import util\ndef f(): return 2", util=""),
+            id="an attribute that a module has lost",
+        ),
+        pytest.param(
             release("if 'é': N = 1; M = 0\ndef f(): return N + M"),
             release("if 'é': N = 2; M = 0\ndef f(): return N + M"),
             id="a line that is shared",

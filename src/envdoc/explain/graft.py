@@ -4,10 +4,20 @@ import ast
 import copy
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from envdoc.explain.definitions import Definition, first_line
-from envdoc.explain.module import Function, Import, Module, blocks, bound_by, dotted, span
+from envdoc.explain.module import (
+    Function,
+    Import,
+    Module,
+    blocks,
+    bound_by,
+    bound_within,
+    dotted,
+    span,
+)
+from envdoc.explain.presence import LIKELY
 from envdoc.explain.release import Place, ReleaseCode
 
 
@@ -27,6 +37,7 @@ class _Graft:
         self._replaced: defaultdict[Module, dict[ast.stmt, str]] = defaultdict(dict)
         self._inserted: defaultdict[Module, list[tuple[int, str]]] = defaultdict(list)
         self._brought: set[tuple[str, str]] = set()
+        self._lines: dict[tuple[Module, str], int] = {}  # where each global was brought to
         self._imported: list[tuple[str, Module, Module]] = []  # needed by other files
         self._whole: dict[str, str] = {}
 
@@ -64,6 +75,14 @@ class _Graft:
                 self._bring_global(node.id, host, donor, line)
             elif isinstance(node, ast.Attribute) and dotted(node.value) in ("self", "cls", owner):
                 self._bring_member(f"{owner}.{node.attr}", host, donor, line)
+            elif isinstance(node, ast.Attribute) and (module := donor.absolute(node.value)):
+                self._bring_into(module, node.attr)
+
+    def _bring_into(self, module: str, name: str) -> None:
+        """For code that reads `module.name`."""
+        home, source = self._host.module(module), self._donor.module(module)
+        if home and source and self._host.presence(f"{module}:{name}") < LIKELY:
+            self._imported.append((name, home, source))
 
     def _lacks(self, name: str, host: Module, donor: Module) -> bool:
         is_new = (host.path, name) not in self._brought
@@ -84,7 +103,14 @@ class _Graft:
             statement = statement if top is statement else _only_binding(name, top)
             self._supply(statement, host, donor, line, "")
             text = _text(statement, donor)
+            line = max([line, *(self._bound_from(each, host) for each in _read_at_once(statement))])
         self._inserted[host].append((line, text))
+        self._lines[host, name] = line
+
+    def _bound_from(self, name: str, host: Module) -> int:
+        """The first line at which a global has a value."""
+        ends = (span(each).stop for each in host.body if name in bound_within(each))
+        return self._lines.get((host, name)) or next(ends, 0)
 
     def _bring_member(self, name: str, host: Module, donor: Module, line: int) -> None:
         owner = name.rpartition(".")[0]
@@ -107,7 +133,19 @@ class _Graft:
             return f"from {origin.module.name} import {origin.name} as {name}"
         single = copy.copy(statement)
         single.names = [statement.names[bound_by(statement).index(name)]]
+        for module in filter(None, map(self._donor.module, donor.targets(single))):
+            if not self._host.file(module.path):
+                self._whole[module.path] = module.text
         return ast.unparse(single)
+
+
+def _read_at_once(node: ast.AST) -> Iterator[str]:
+    """The names that a statement reads as it runs, unlike those in its functions' bodies."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        yield node.id
+    for child in ast.iter_child_nodes(node):
+        if not (isinstance(node, Function) and isinstance(child, ast.stmt)):
+            yield from _read_at_once(child)
 
 
 def _only_binding(name: str, compound: ast.stmt) -> ast.stmt:

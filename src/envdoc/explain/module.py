@@ -227,6 +227,17 @@ def bound_by(statement: ast.stmt) -> list[str]:
     return [target.id for target in targets if isinstance(target, ast.Name)]
 
 
+def bound_within(statement: ast.stmt) -> Iterator[str]:
+    """The names that a statement binds in its own scope, under any `if` or `try` too."""
+    if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+        yield statement.target.id  # as with a dataclass's field
+    elif names := bound_by(statement):
+        yield from names
+    else:
+        for inner in blocks(statement):
+            yield from bound_within(inner)
+
+
 def _bindings(body: Iterable[ast.stmt], scope: str) -> Iterator[tuple[str, ast.stmt]]:
     for statement in body:
         declared = (target.id for target in _targets(statement) if isinstance(target, ast.Name))

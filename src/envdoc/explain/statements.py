@@ -12,7 +12,7 @@ from functools import cached_property
 
 from envdoc.explain.clue import Clue, listed, short_diff, short_path
 from envdoc.explain.definitions import essence, names_read
-from envdoc.explain.module import Function, Import, Module, blocks, bound_by
+from envdoc.explain.module import Function, Import, Module, bound_within
 
 _HOST, _DONOR = 0, 1
 
@@ -27,7 +27,7 @@ class _Statement:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        return frozenset(_bound_within(self.node))
+        return frozenset(bound_within(self.node))
 
     @cached_property
     def outline(self) -> str:
@@ -181,16 +181,6 @@ def _simplified(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
                 yield single
         elif not (isinstance(statement, ast.Pass | ast.ImportFrom) or _has_docstring([statement])):
             yield statement
-
-
-def _bound_within(statement: ast.stmt) -> Iterator[str]:
-    if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
-        yield statement.target.id  # as with a dataclass's field
-    elif names := bound_by(statement):
-        yield from names
-    else:
-        for inner in blocks(statement):
-            yield from _bound_within(inner)
 
 
 def _without_body(node: ast.stmt) -> ast.stmt:
