@@ -16,7 +16,7 @@ def cure(needed, toxic, weights, *, shown=False):
 
 
 def test_halves_where_all_can_be_mixed():
-    assert cure({13}, set(), [1] * 32) == ({13}, 7)
+    assert cure({13}, set(), [1] * 32) == ({13}, 6)
 
 
 def test_finds_a_likely_item_among_many_that_break_any_mix():
@@ -30,5 +30,20 @@ def test_an_item_that_is_seen_to_spoil_a_mix_is_left_out():
     assert cure({1}, {0}, [1, 1], shown=True) == ({1}, 2)  # the spoiler is not tried alone
 
 
-def test_one_run_clears_them_all():
-    assert cure({99}, set(), [1] * 32) == (None, 1)
+def test_two_runs_clear_them_all():
+    assert cure({99}, set(), [1] * 32) == (None, 2)
+
+
+def test_a_cure_whose_parts_lie_either_side_of_a_spoiler():
+    assert cure({0, 7}, {3}, [1] * 8)[0] == {0, 7}
+
+
+def test_a_likely_item_that_was_taken_for_a_spoiler_does_not_wait_for_all_the_rest():
+    tried = []
+
+    def test(items):
+        tried.append(items)
+        return Verdict.PASS if items == {0} else Verdict.SKIP
+
+    found = minimal_cure({n: 1 if n else 9 for n in range(16)}, test, lambda items: items & {0})
+    assert (found.items, len(tried)) == ({0}, 2)

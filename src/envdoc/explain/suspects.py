@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 from envdoc.explain.clients import uses_in
 from envdoc.explain.clue import Clue, short_diff, short_path
 from envdoc.explain.definitions import Definition, defaults, essence, first_line
-from envdoc.explain.module import Function, Module, span
+from envdoc.explain.module import Function, Module, span, strings
 from envdoc.explain.statements import Change
+from envdoc.failure.messages import mismatch_in
 from envdoc.failure.model import Failure
 
 _RECENT = 0.1  # the share of functions that count as having first run just before the end
+_TELLING = 20  # characters of a message, which few other strings share
 
 
 def weights(
@@ -21,9 +23,15 @@ def weights(
     named = {word for text in clients for word in re.findall(r"\w+", text)}
     frames = {(frame.site_path, frame.name) for frame in failure.frames}
 
+    def is_in_error(text: str) -> bool:
+        if failure.kind == "match":  # whose message is only the part that matched
+            return failure.message in text
+        return text in failure.names or (len(text) >= _TELLING and text in failure.message)
+
     def weight(index: int, each: Definition) -> float:
         name = each.name.removesuffix(".__init__").rpartition(".")[2]
         signs = (
+            (30, any(map(is_in_error, {*strings(each.own)} ^ {*strings(each.replacement)}))),
             (8, name in named),
             (8, each.kind == "defaults"),
             (4, (each.host.path, each.name.rpartition(".")[2]) in frames),
@@ -52,9 +60,14 @@ def change_weights(
 
 
 def raised(definition: Definition, failure: Failure) -> bool:
-    """Whether the error came from this function, or from what it called."""
+    """Whether the error came from this function, from what it called, or from a call to it."""
+    mismatch = mismatch_in(failure)
+    is_refusal = mismatch and mismatch.kind in ("keyword", "required", "arguments")
+    if mismatch and is_refusal and f".{definition.name}".endswith(f".{mismatch.owner}"):
+        return True
     place = definition.host.path, definition.name.rpartition(".")[2]
-    return any((frame.site_path, frame.name) == place for frame in failure.frames[-2:])
+    frames = failure.frames[-1 if is_refusal else -2 :]
+    return any((frame.site_path, frame.name) == place for frame in frames)
 
 
 def definition_clue(change: Definition) -> Clue:
