@@ -158,7 +158,7 @@ def slurm(session: nox.Session) -> None:
 def runtimes(session: nox.Session) -> None:
     """The container tests under Podman and Apptainer, on Slurm too. Needs root and Docker."""
     session.install("uv")
-    tools = conda_environment(session, "runtimes", "podman", "apptainer", "python=3.11")
+    tools = conda_environment(session, "engines", "podman", "apptainer", "python=3.11")
     with running_slurm(session):
         session.run("containers/test-runtimes.sh", tools, *session.posargs, external=True)
 
