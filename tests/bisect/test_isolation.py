@@ -52,6 +52,7 @@ def test_in_an_image(job, engine):
     answer = job.bisect("lib", "1.0..1.3", *engine.options, "--", "python", "-c", code)
     assert culprits(answer) == ["lib 1.1 -> 1.2"]
     assert kept(answer) == [["checkpoint-8"], ["checkpoint-4"]]
+    assert "in the image" in answer["fix"]["tried"]
 
 
 @pytest.mark.docker

@@ -107,15 +107,18 @@ def _fix(remedy: Remedy, runner: Runner, failed: Sequence[Outcome]) -> Fix | Non
     builds, dropped = remedy.conda_changes()
     if not (install or uninstall or builds or dropped):  # two copies of one version
         return None
+    setup = remedy.passing.setup
+    owner = None if setup.image and setup.base == "own" else runner.user
+    tried = how_far(remedy.passing.outcome, furthest([remedy.broken.outcome, *failed]))
     return Fix(
         install=install,
         uninstall=uninstall,
         conda=[build.spec for build in builds],
         commands=[
             *conda_commands(builds, dropped, runner.user),
-            *commands(remedy.wheels(install), remedy.wheels(uninstall), runner.user),
+            *commands(remedy.wheels(install), remedy.wheels(uninstall), owner),
         ],
-        tried=how_far(remedy.passing.outcome, furthest([remedy.broken.outcome, *failed])),
+        tried=tried if owner else f"{tried}; make this change in the image",
         log=remedy.passing.outcome.log,
     )
 

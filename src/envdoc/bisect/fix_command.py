@@ -30,8 +30,16 @@ def conda_commands(
     return found + ([[tool, "install", *place, *channels, *specs]] if install else [])
 
 
-def commands(install: Sequence[str], uninstall: Sequence[str], user: Inventory) -> list[list[str]]:
-    """For wheels, by the tool that installed the most."""
+def commands(
+    install: Sequence[str], uninstall: Sequence[str], user: Inventory | None
+) -> list[list[str]]:
+    """For wheels. With no `user` they are for an image, and must not name this machine's Python."""
+    adding, removing = _installer(user) if user else (["pip", "install"], ["pip", "uninstall"])
+    return [[*tool, *words] for tool, words in ((removing, uninstall), (adding, install)) if words]
+
+
+def _installer(user: Inventory) -> tuple[list[str], list[str]]:
+    """The commands that add and remove, of the tool that installed the most."""
     installers = {package.name: package.installer for package in user.packages}
     counts = Counter(installers.values())
     prefix, python = user.python.prefix or "", user.python.executable or "python"
@@ -45,7 +53,7 @@ def commands(install: Sequence[str], uninstall: Sequence[str], user: Inventory) 
     else:
         pip = ["pip"] if is_active else [python, "-m", "pip"]
         adding, removing = [*pip, "install"], [*pip, "uninstall"]
-    return [[*tool, *words] for tool, words in ((removing, uninstall), (adding, install)) if words]
+    return adding, removing
 
 
 def _is_uv_project(prefix: str) -> bool:
