@@ -118,6 +118,7 @@ def slow(session: nox.Session) -> None:
         "-k",
         "not test_cases and not test_images and not test_torchrun and not test_real_torch",
         *session.posargs,
+        env={"ENVDOC_TORCH_ENV": torch_environment(session)},
     )
 
 

@@ -113,8 +113,8 @@ def _place_of(frame: "FrameType | None") -> str:
         code = frame.f_code
         path = code.co_filename
         is_standard = path.startswith((_STANDARD, "<frozen")) and "-packages" not in path
-        if not (is_standard or path.startswith(_HOOK)):
-            module = str(frame.f_globals.get("__name__"))
+        module = str(frame.f_globals.get("__name__") or "")  # generated code may have none
+        if module and not (is_standard or path.startswith(_HOOK)):
             package = module.partition(".")[0]
             is_caller = function and not caller and not function.startswith(f"{package}.")
             if is_caller or not function:
