@@ -19,6 +19,7 @@ def test_the_image_is_the_base_and_the_host_is_mirrored(demo, project, engine, t
     project.editable("mine", requires=["demo==1.0"])
     (data := tmp_path / 'my, "data"').mkdir()
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    uid = 0 if engine.name == "podman" else os.getuid()  # which is the user, if it is rootless
     shm = os.statvfs("/dev/shm")
     project.write(
         "repro.py",
@@ -28,7 +29,7 @@ def test_the_image_is_the_base_and_the_host_is_mirrored(demo, project, engine, t
         open("/tmp/left", "w")
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == {open_files}
         assert os.statvfs("/dev/shm").f_blocks == {shm.f_blocks}
-        assert os.getuid() == {os.getuid()} and os.environ["NCCL_DEBUG"] == "INFO"
+        assert os.getuid() == {uid} and os.environ["NCCL_DEBUG"] == "INFO"
         assert "data" not in os.getenv("PYTHONPATH", "") and "MINE" not in os.environ
         assert os.path.isdir(os.environ["HF_HOME"]) and not os.access(".venv", os.W_OK)
         demo.train()
