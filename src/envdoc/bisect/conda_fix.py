@@ -21,7 +21,7 @@ Wishes = dict[str, CondaBuild | None]  # None is absent
 def mended(
     tester: Tester, causes: Sequence[Cause], names: Sequence[str], base: Setup, channels: Channels
 ) -> Remedy | None:
-    """Of the user's own environment, if that has the fault. `names` are conda's for the causes."""
+    """Of the user's own environment, which has the fault. `names` are conda's for the causes."""
     question = causes[0].question
     setup = conda.as_installed(base, tester.runner.user)
     own = tester.test("as it is, in a new prefix", setup, Step(question))

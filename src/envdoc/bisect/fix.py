@@ -76,21 +76,19 @@ def find_remedy(main: Bisection, causes: Sequence[Cause], base: Setup) -> Remedy
     tester, causes = main.tester, [cause for cause in causes if cause.change.kind != "commit"]
     if not causes or any(c.change.kind not in ("package", "python", "conda") for c in causes):
         return None
-    with contextlib.suppress(OutOfBudget):
-        if remedy := _by_conda(tester, causes, base):
-            return remedy
-    if any(map(_is_condas, causes)):
-        return Remedy(causes[0].passing, causes[0].failing) if len(causes) == 1 else None
     first, found = causes[0], None
+    is_condas = any(map(_is_condas, causes))
     broken = main.standing(main.candidates[-1]) if main.axis.is_pair else None
     with contextlib.suppress(OutOfBudget, Untestable):
         if own := _own_side(tester, causes, base):
+            if (remedy := _by_conda(tester, causes, base)) or is_condas:
+                return remedy
             broken = own
             found = None if first.question.flaky else _Search(tester, causes, own).remedy()
-    if broken and broken.environment:
+    if broken and broken.environment and not is_condas:
         passing = found or _nearest_pass(tester, causes, broken)
         return Remedy(passing, broken) if passing else None
-    is_one_package = len(causes) == 1 and first.change.kind == "package"
+    is_one_package = len(causes) == 1 and (first.change.kind == "package" or is_condas)
     return Remedy(first.passing, first.failing) if is_one_package else None
 
 
@@ -133,7 +131,8 @@ def _own_side(tester: Tester, causes: Sequence[Cause], base: Setup) -> Trial | N
         own, old, new = (parse_version(str(each)) for each in (present, good, bad))
         return bool(own and old and new and (own >= new if new > old else own <= new))
 
-    if not any(map(is_held, causes)):
+    has_conda = conda.own_builds(base, tester.runner)
+    if not any(has_conda if _is_condas(cause) else is_held(cause) for cause in causes):
         return None
     own = tester.test("as it is", base, Step(causes[0].question))
     runs = tester.history.repeats(own)

@@ -116,7 +116,11 @@ def _against(start: Bisection, question: Question, trial: Trial, lead: Lead) -> 
             return None
     pair.visit(1)
     pair.visit(0)
-    check_rebuilds(pair)
+    try:
+        check_rebuilds(pair)
+    except NoCulprit as lost:  # so this lead's pass shows nothing, and another's may
+        tester.history.add_note(str(lost))
+        return None
     return pair
 
 

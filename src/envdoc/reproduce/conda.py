@@ -25,6 +25,8 @@ from envdoc.trial.outcome import Untestable
 from envdoc.trial.setup import CondaBuilds
 from envdoc.units import plural
 
+# A name, or an address. Anything else is what a report has kept of a folder or a private mirror.
+_CHANNEL = re.compile(r"\w[\w.-]*(/label/[\w.-]+)?|https?://\S+")
 # `defaults` goes by these, and is found only through the user's own settings.
 _NO_CHANNEL = re.compile(r"(?:no)?defaults|pkgs/.*|pypi|<.*>")
 
@@ -51,7 +53,8 @@ def other_channels(source: Source) -> list[str]:
     own = [name for name in read_condarc(None).channels if not _NO_CHANNEL.fullmatch(name)]
     known = {*own, *(name.rstrip("/").rpartition("/")[2] for name in own)}
     others = dict.fromkeys(without_login(name) for name in named if name not in known)
-    return [n for n in others if not _NO_CHANNEL.fullmatch(n)] or ([] if own else ["conda-forge"])
+    usable = [n for n in others if _CHANNEL.fullmatch(n) and not _NO_CHANNEL.fullmatch(n)]
+    return usable or ([] if own else ["conda-forge"])
 
 
 def build_conda(

@@ -19,6 +19,7 @@ from envdoc.fingerprint.model import CondaPackage
 from envdoc.fingerprint.readers.packages import from_conda, normalised
 from envdoc.fingerprint.source import Source, pip_could_install
 from envdoc.trial.build.base import pin_of
+from envdoc.trial.build.copies import ANOTHER_BUILD
 from envdoc.trial.conda import installed, solver
 from envdoc.trial.requirements import name_of
 from envdoc.trial.runner import Runner
@@ -45,23 +46,30 @@ def first_axis(start: Start) -> Axis | None:
         is_in_venv = user.python.prefix != user.python.base_prefix
         if not build or is_a_wheels_name or (is_in_venv and distribution_of(build)):
             return None
-    elif start.sources:
-        good, bad = (source.fingerprint for source in start.sources)
-        if any(each.kind in _CARRIED for each in differences(good, bad)):
-            return None
-    else:
+        return axis(start)
+    if not (start.sources and _differ_in_conda(start, *start.sources)):
         return None
-    return axis(start)
+    from envdoc.bisect.axes import environments
+
+    on_wheels = environments.axis(start)
+    good, bad = (side.make_setup() for side in on_wheels.candidates)
+    listed = differences(*(source.fingerprint for source in start.sources))
+    remarks = {copy.remark for side in (good, bad) for copy in side.copies.values()}
+    is_edited = good.loose != bad.loose or remarks - {None, ANOTHER_BUILD}
+    if is_edited or any(each.kind in _CARRIED for each in listed):
+        return on_wheels
+    return axis(start, on_wheels)
 
 
 def axis(start: Start, on_wheels: Axis | None = None) -> Axis | None:
     """What was asked for, in conda's builds. None if conda has no part in it.
 
-    Give the axis `on_wheels` if it has been made, since making it may ask the user something.
+    Two environments take their variables and wheels from the axis `on_wheels`.
     """
     request, own = start.request, own_builds(start.base, start.runner)
-    if start.sources and not request.name:
-        return _pair(start, *start.sources, on_wheels)
+    if start.sources and on_wheels and not request.name:
+        differ = _differ_in_conda(start, *start.sources)
+        return _pair(start, *start.sources, on_wheels) if differ else None
     name = request.name if request.repo is None else None
     build = named(name, start.base, start.runner) if name else None
     if not (build or (own and request.dates)):
@@ -143,16 +151,14 @@ def _with_parents(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def _pair(start: Start, good: Source, bad: Source, on_wheels: Axis | None) -> Pair | None:
-    from envdoc.bisect.axes import environments
-
-    lists = [_listed(source) for source in (good, bad)]
+def _differ_in_conda(start: Start, good: Source, bad: Source) -> bool:
     is_here = start.base.base == "own" and not (start.base.image or good.image or bad.image)
-    if not (is_here and all(lists)) or lists[0] == lists[1]:
-        return None
-    on_wheels = on_wheels or environments.axis(start)
+    return bool(is_here and (old := _listed(good)) and (new := _listed(bad)) and old != new)
+
+
+def _pair(start: Start, good: Source, bad: Source, on_wheels: Axis) -> Pair:
     # All that conda installed is now varied, and with it Python and the libraries that it brought.
-    condas = {name for names in lists for name, *_ in names}
+    condas = {name for source in (good, bad) for name, *_ in _listed(source)}
     condas |= {
         p.name for s in (good, bad) for p in s.fingerprint.packages if p.installer == "conda"
     }
@@ -162,6 +168,7 @@ def _pair(start: Start, good: Source, bad: Source, on_wheels: Axis | None) -> Pa
         if not ({name, normalised(name)} & (condas | set(map(normalised, condas))))
         and not name.startswith("Python")
     }
+    checkouts = {package.name for package in start.runner.user.packages if package.editable}
     sides = []
     for source, side in zip((good, bad), on_wheels.candidates, strict=True):
         if source.live:
@@ -171,13 +178,9 @@ def _pair(start: Start, good: Source, bad: Source, on_wheels: Axis | None) -> Pa
             setup, missing = as_listed(side.make_setup(), source, start.runner)
             not_varied |= missing
         original = side.original or (side.make_setup() if source.live else None)
-        sides.append(dataclasses.replace(side, setup=setup, original=original))
-    # Where one side's copy is conda's, the other's absence from a list must not hide it.
-    checkouts = {package.name for package in start.runner.user.packages if package.editable}
-    for index, side in enumerate(sides):
-        setup = side.make_setup()
+        # A new prefix has none of the user's packages to be removed, but for their checkouts.
         setup = replace(setup, removed=tuple(sorted(checkouts.intersection(setup.removed))))
-        sides[index] = dataclasses.replace(side, setup=setup)
+        sides.append(dataclasses.replace(side, setup=setup, original=original))
     return Pair(candidates=sides, not_varied=not_varied)
 
 

@@ -13,10 +13,13 @@ __all__ = ["Case", "Lead", "leads"]
 def leads(case: Case) -> Iterator[Lead]:
     recorded = Records(case)
     yield from recorded.leads(_records(case))
-    yield from conda.as_recorded(case)
     yield from past.before_the_name_changed(case)
+    # A conda prefix may be gigabytes, so it waits unless conda made the last change.
+    of_conda = conda.as_recorded(case)
+    yield from of_conda if conda.changed_last(case) else ()
     yield from past.earlier_days(case)
     yield from past.earlier_releases(case)
+    yield from of_conda
     yield from conda.earlier_days(case)
     last = [past.earlier_pythons, past.later_releases]
     # Another Python needs every package again, which with torch is gigabytes.

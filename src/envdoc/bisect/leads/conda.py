@@ -24,6 +24,14 @@ _MOST_TRANSACTIONS = 3
 _DAYS_BACK = (45, 180, 365, 730, 1095, 1460)
 
 
+def changed_last(case: Case) -> bool:
+    """Whether conda's last transaction came after pip's last install."""
+    user = case.start.runner.user
+    by_pip = (p.installed or "" for p in user.packages if p.installer != "conda")
+    by_conda = (change.time for change in recent_changes(user.python.base_prefix))
+    return max(by_conda, default="") >= max(by_pip, default="")
+
+
 def as_recorded(case: Case) -> Iterator[Lead]:
     """By conda's history, and then by the last run that `envdoc run` saw end well."""
     runner, own = case.start.runner, conda.own_builds(case.start.base, case.start.runner)
@@ -100,7 +108,7 @@ def _lead(
             runner.build(then := replace(now, conda=builds()))
         except EnvdocError as error:
             raise Untestable("; ".join(filter(None, (str(error), error.hint)))) from None
-        return Pair.of(then, now, ["good", "as it is, in a new prefix"]).rebuilt_from(None, base)
+        return Pair.of(then, now, ["good", "installed"]).rebuilt_from(None, base)
 
     def setup() -> Setup:
         return pair().candidates[0].make_setup()

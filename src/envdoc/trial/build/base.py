@@ -1,6 +1,7 @@
 """The packages that a trial starts from."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
@@ -17,6 +18,8 @@ from envdoc.trial.worker import files
 from envdoc.trial.worker.distributions import owned_paths
 
 _SYSTEM_PREFIXES = ("/usr", "/usr/local")
+# These find conda itself, which a job may call. A trial has its own way with PATH.
+_STAY = re.compile(r"PATH|_|\w*(CONDA|MAMBA)\w*_(EXE|ROOT|ROOT_PREFIX)")
 _SITE = "lib/python/site-packages"
 
 
@@ -80,7 +83,9 @@ class Base:
             is_inside = path == old or path.startswith(f"{old}/")
             return other if is_inside and os.path.exists(other) else path
 
-        ambient = {n: value for n, value in os.environ.items() if old in value and n != "PATH"}
+        ambient = {
+            n: value for n, value in os.environ.items() if old in value and not _STAY.fullmatch(n)
+        }
         return {
             name: value and ":".join(map(moved, value.split(":")))
             for name, value in {**ambient, **own}.items()

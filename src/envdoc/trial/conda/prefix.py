@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import rattler
 from msgspec.structs import replace
@@ -35,7 +36,7 @@ def provide(builds: CondaBuilds, host: BuildHost, users_prefix: str | None) -> s
         if files.is_intact(folder):
             return
         host.lease.hold(unpacked, writing=True)  # to the end, since each prefix needs most of it
-        if os.path.exists(folder):  # what wrote to it wrote to those too
+        if os.path.exists(folder):  # what wrote to it wrote, by the hard links, to those too
             delete_tree(unpacked)
         channels = Channels(users_prefix, builds.values(), offline=host.index.offline)
         with files.draft_beside(folder) as draft:
@@ -60,8 +61,8 @@ def install(
     """`final` is where the folder will be moved to. No package's link script is run."""
     _log.debug("installing %s conda packages in %s", len(builds), final or folder)
     sources = [replace(build, url=_source(build, channels)) for build in builds.values()]
-    if channels.offline:
-        _check_at_hand(sources, unpacked)
+    for source in sources:
+        _check_at_hand(source, channels, unpacked)
     installing = rattler.install(
         list(map(as_record, sources)),
         folder,
@@ -76,8 +77,7 @@ def install(
         asyncio.run(installing)
     except InstallerError as error:
         if not channels.offline and re.search(r"\b(404|410)\b", str(error)):
-            channels.builds(["python"])  # a channel that is gone altogether is no verdict
-            raise Untestable(f"a channel no longer has a build: {brief(error)}") from None
+            raise _gone(channels, brief(error)) from None
         raise EnvdocError(f"cannot install conda's packages: {brief(error)}") from None
     for build, source in zip(builds.values(), sources, strict=True):
         if source.url != build.url:
@@ -97,8 +97,15 @@ def _source(build: CondaBuild, channels: Channels) -> str:
     return Path(build.archive).as_uri() if build.archive and is_kept else channels.address_of(build)
 
 
-def _check_at_hand(builds: list[CondaBuild], unpacked: str) -> None:
-    for build in builds:
-        name = f"{build.name}-{build.version}-{build.build}"
-        if not (build.url.startswith("file:") or os.path.isdir(f"{unpacked}/{name}")):
+def _check_at_hand(build: CondaBuild, channels: Channels, unpacked: str) -> None:
+    name = f"{build.name}-{build.version}-{build.build}"
+    if not build.url.startswith("file:"):
+        if channels.offline and not os.path.isdir(f"{unpacked}/{name}"):
             raise EnvdocError(f"conda's `{name}` is not cached, and envdoc is offline")
+    elif not os.path.exists(unquote(urlsplit(build.url).path)):
+        raise _gone(channels, name)
+
+
+def _gone(channels: Channels, what: str) -> Untestable:
+    channels.builds(["python"])  # a channel that is gone altogether is an error, and no verdict
+    return Untestable(f"a channel no longer has a build: {what}")
