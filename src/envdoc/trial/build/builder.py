@@ -100,10 +100,8 @@ class Builder:
         """Keep what a run wrote into packages from later ones. True if there was any."""
         for entry in entries:
             self.installer.forget(entry)
-        if (
-            self.base.conda_prefix in entries
-        ):  # at once, since the next prefix would share its files
-            self.base.provide()
+        if self.base.conda_prefix in entries:
+            self.base.provide()  # at once, since the next prefix would share its files
         tops = {
             path: os.path.relpath(path, site).split(os.sep)[0].partition(".")[0]
             for path in wrote
