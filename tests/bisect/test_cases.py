@@ -16,6 +16,32 @@ CASES = Path(__file__).parents[1] / "cases"
 QUICK = {"flask-markup-same-line", "urllib3-method-whitelist", "flask-werkzeug3"}
 IN_DOCKER = {"flask-first-request-rot", "transformers-pad-keyword", "openai-httpx-proxies"}
 IN_DOCKER |= {"pillow-antialias"}
+# What the reason for each culprit must name, where the case has no `why_mentions`.
+COMPILED = "compiled"
+REASONS = {
+    "flask-first-request-rot": "before_first_request",
+    "flask-markup-same-line": "Markup",
+    "flask-werkzeug3": "url_quote",
+    "hub-cached-download": "cached_download",
+    "numpy-bool-then-empty-truth": COMPILED,
+    "numpy-scalar-promotion": COMPILED,
+    "openai-httpx-proxies": "proxies",
+    "pandas-append-rot": "DataFrame.append",
+    "pandas-pyarrow-timestamp-unit": "_sequence_to_dt64ns",
+    "pillow-antialias": "ANTIALIAS",
+    "pydantic-after-validator-window": "model_validator",
+    "pyyaml-load-loader": "Loader",
+    "scipy-mode-shape": "keepdims",
+    "setuptools-test-command-window": "setuptools.command.test",
+    "transformers-chat-reworded": "default_chat_template",
+    "transformers-pad-keyword": "padding_side",
+    "transformers-rope-fixed": "_rope_scaling_validation",
+    "transformers-unpad-moved": "_get_unpad_data",
+    "urllib3-method-whitelist": "method_whitelist",
+}
+# A rewrite, an interpreter, five files at once, and a second wheel. No one change is named.
+NO_REASON = {"pydantic-union-coercion", "python312-urllib3-six", "gym-install-setuptools"}
+NO_REASON |= {"polars-delta-sql-hang"}
 
 pytestmark = pytest.mark.network
 
@@ -50,6 +76,19 @@ def empty_venv(case, folder, require):
     return folder
 
 
+def check_reason(name, case, culprits):
+    reasons = [culprit["why"] for culprit in culprits if culprit["why"]]
+    clues = [clue["summary"] + clue["diff"] for why in reasons for clue in why["clues"]]
+    if any("`--why`" in (why["note"] or "") for why in reasons):
+        pytest.skip("the culprit is right, and no time was left for its reason")
+    if name in NO_REASON:
+        assert not clues
+    elif (wanted := case.get("why_mentions") or [REASONS[name]]) == [COMPILED]:
+        assert (clues, COMPILED in reasons[0]["note"]) == ([], True)
+    else:
+        assert any(word in clue for word in wanted for clue in clues)
+
+
 @pytest.mark.parametrize(("folder", "in_docker"), list(cases()))
 def test_case(folder, in_docker, envdoc, tmp_path, require, request, record_property):
     case = msgspec.toml.decode((folder / "case.toml").read_bytes())
@@ -73,6 +112,7 @@ def test_case(folder, in_docker, envdoc, tmp_path, require, request, record_prop
     assert found == {(text.split()[0], text.split()[-1], effect) for text in case["culprits"]}
     if folder.parent.name == "regressions":  # the hard cases describe theirs in words
         assert answer["error"]["type"] == case["error"].partition(":")[0]
+    check_reason(folder.name, case, answer["culprits"])
     if "fixed_in" in case:
         assert case["fixed_in"] in [
             t["after"] for t in answer["boundaries"] if t["effect"] == "fixes"
