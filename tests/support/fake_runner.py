@@ -75,12 +75,17 @@ class FakeRunner:
         likely_next: Iterable[Setup] = (),
         patience: Patience | None = None,
         goal: Goal | None = None,
+        *,
+        is_beside: bool = False,
     ) -> Trial:
         self._count += 1
         assert self._count < 2000, "the search does not end"
         environment = self.build(setup)
         outcome = self._behaviour({**environment.pins, **setup.variables})
         return Trial(label, setup, environment, replace(outcome, imported=[*environment.pins]))
+
+    def has_room_for_two(self, like: Trial) -> bool:
+        return False
 
     def replay(self, label: str, setup: Setup) -> Trial | None:
         return None

@@ -82,7 +82,7 @@ class Bisection:
         self, index: int, likely_next: Iterable[int] = (), step: Step | None = None
     ) -> Verdict:
         """Try a candidate, and then its fallback if it cannot be judged. Neither is run twice."""
-        candidate, step = self.candidates[index], self._with_strip(step, index)
+        candidate, step = self.candidates[index], self.with_strip(step, index)
         is_new = not self.standing(candidate)
         # Older than one that needed its fallback, it would only waste a run on its own Setup.
         if is_new and (neighbour := self._fallback_of_newer(candidate)):
@@ -100,9 +100,7 @@ class Bisection:
         candidate = self.candidates[index]
         if not (setup := self.fallback(candidate, like)):
             return None
-        trial = self.tester.test(
-            self._label(candidate, setup), setup, self._with_strip(step, index)
-        )
+        trial = self.tester.test(self.label(candidate, setup), setup, self.with_strip(step, index))
         self.tester.history.add_attempt(candidate, Attempt(trial, is_fallback=True))
         return trial
 
@@ -114,7 +112,7 @@ class Bisection:
 
     def run_again(self, index: int, step: Step | None = None) -> None:
         if trial := self.standing(self.candidates[index]):
-            self.tester.repeat(trial, self._with_strip(step, index))
+            self.tester.repeat(trial, self.with_strip(step, index))
         else:
             self.visit(index, step=step)
 
@@ -139,7 +137,7 @@ class Bisection:
     def entries(self) -> list[Entry]:
         """What came of each candidate that was tried, oldest first."""
         return [
-            replace(self.question.entry(trial), label=self._label(candidate), date=candidate.date)
+            replace(self.question.entry(trial), label=self.label(candidate), date=candidate.date)
             for candidate in self.axis.candidates
             if (trial := self.standing(candidate))
         ]
@@ -164,9 +162,9 @@ class Bisection:
             setup = candidate.make_setup()
         except Untestable as error:
             outcome = Outcome(verdict="untestable", reason=str(error), ran=False)
-            trial = self.tester.record(Trial(self._label(candidate), Setup(), None, outcome), step)
+            trial = self.tester.record(Trial(self.label(candidate), Setup(), None, outcome), step)
         else:
-            trial = self.tester.test(self._label(candidate, setup), setup, step, likely_next)
+            trial = self.tester.test(self.label(candidate, setup), setup, step, likely_next)
         self.tester.history.add_attempt(candidate, Attempt(trial))
 
     def _fallback_of_newer(self, candidate: Candidate) -> Trial | None:
@@ -176,12 +174,12 @@ class Bisection:
                 return self.standing(other)
         return None
 
-    def _label(self, candidate: Candidate, setup: Setup | None = None) -> str:
+    def label(self, candidate: Candidate, setup: Setup | None = None) -> str:
         label = f"{self.axis.name} {short(candidate.label)}".strip()
         day = setup.as_of if setup and self.axis.name else None
         return f"{label} with dependencies of {day:%Y-%m-%d}" if day else label
 
-    def _with_strip(self, step: Step | None, running: int) -> Step:
+    def with_strip(self, step: Step | None, running: int) -> Step:
         candidates = self.axis.candidates
         marks = [self.question.word(t) if t else None for t in map(self.standing, candidates)]
         ends = short(candidates[0].label), short(candidates[-1].label)

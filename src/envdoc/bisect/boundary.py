@@ -14,6 +14,7 @@ from envdoc.bisect.bisection import Bisection
 from envdoc.bisect.ends import first_testable
 from envdoc.bisect.repeats import check_it_still_passes
 from envdoc.bisect.result import Effect, NoCulprit
+from envdoc.bisect.side_by_side import run_both_sides
 from envdoc.bisect.tester import Step
 from envdoc.errors import EnvdocError
 from envdoc.search.noisy import NoisySearch, Status
@@ -135,8 +136,10 @@ def _by_order(bisection: Bisection) -> Bracket:
         weights = hints.result() if hints.done() else bisection.weights
         if not (probes := next_probes(verdicts, weights, tester.runner.jobs)):
             return bracket(verdicts)
+        step = bisection.step()._replace(is_provisional=True)
         if len(probes) == 1 and max(weights) > 0.9 * sum(weights):
-            guessed = weights.index(max(weights))
+            guessed, after = weights.index(max(weights)), bracket(verdicts).after or 0
+            run_both_sides(bisection, guessed, bisection.trial(after), step)
             probes = [_built_first(bisection, probes[0], (guessed - 1, guessed))]
         probes = _at_hand(bisection, probes, verdicts) or probes
         _log.debug("next: %s", [bisection.candidates[probe].label for probe in probes])
@@ -145,7 +148,6 @@ def _by_order(bisection: Bisection) -> Bracket:
             for verdict in (Verdict.FAIL, Verdict.PASS)
             for probe in next_probes(verdicts | dict.fromkeys(probes, verdict), weights)
         ]
-        step = bisection.step()._replace(is_provisional=True)
         tester.each(partial(bisection.visit, likely_next=after_either, step=step), probes)
 
 

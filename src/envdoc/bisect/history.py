@@ -75,8 +75,12 @@ class History:
         """Forget all that was concluded. The other runs can be had from `take_back`."""
         for run in self._runs:
             if not without(run):
-                self._set_aside[run.conditions].append(run)
+                self.put_aside(run)
         self._clear()
+
+    def put_aside(self, run: Trial) -> None:
+        """Keep a run that counts for nothing until a search asks for its Setup."""
+        self._set_aside[run.conditions].append(run)
 
     @property
     def set_aside(self) -> list[Trial]:

@@ -106,6 +106,15 @@ class Tester:
                 raise Stale
         return self.record(again, step, trial)
 
+    def run_beside(self, label: str, setup: Setup, step: Step) -> Trial | None:
+        """A run beside another, of which no record is kept. None if the Setup needs none."""
+        self._announce(label, step)
+        try:
+            key = conditions(setup, self.runner.build(setup))
+        except Untestable:
+            return None
+        return None if self.history.under(key) else self._run(label, setup, step, is_beside=True)
+
     def record(self, trial: Trial, step: Step, repeat_of: Trial | None = None) -> Trial:
         self.history.add(trial, repeat_of, is_check=step.is_check and not repeat_of)
         if trial.outcome.hung and not trial.outcome.failure:
@@ -157,13 +166,21 @@ class Tester:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _recall(self, label: str, setup: Setup, key: str, step: Step) -> Trial | None:
-        """A run from before the search started over or was interrupted, if it still counts."""
+        """A run that was put aside, or that an interrupted search left, if it still counts."""
         while trial := self.history.take_back(key) or self.runner.replay(label, setup):
             if not self.falls_short(trial, step.question):
                 return Trial(label, setup, trial.environment, trial.outcome)
         return None
 
-    def _run(self, label: str, setup: Setup, step: Step, ahead: Iterable[Setup] = ()) -> Trial:
+    def _run(
+        self,
+        label: str,
+        setup: Setup,
+        step: Step,
+        ahead: Iterable[Setup] = (),
+        *,
+        is_beside: bool = False,
+    ) -> Trial:
         has_run = any(not run.outcome.replayed for run in self.history.runs)
         if self.budget and has_run and self.seconds + self.history.seconds_a_run > self.budget:
             self.runner.suspend()
@@ -176,7 +193,7 @@ class Tester:
         others = [run.outcome for run in self.history.runs]
         with hangs.reminding(label, others, self.reporter.say):
             patience = hangs.patience(others, is_provisional=step.is_provisional)
-            return self.runner.run(label, setup, ahead, patience, goal)
+            return self.runner.run(label, setup, ahead, patience, goal, is_beside=is_beside)
 
     def _announce(self, label: str, step: Step) -> None:
         runs, failure = max(step.runs_left, 1), step.question.criterion.failure

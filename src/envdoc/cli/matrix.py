@@ -115,7 +115,7 @@ def _run(matrix: "Matrix") -> "MatrixResult":
             say(f"Running {plural(len(matrix.points), 'cell')}. Logs: {runner.logs}")
             if runner.resumed:
                 say(f"Resuming, with {plural(runner.resumed, 'run')} already made.")
-            if runner.jobs < matrix.settings.jobs:
+            if runner.jobs < (matrix.settings.jobs or 1):
                 say(f"Running {runner.jobs} at a time, so that each has a GPU of its own.")
             with progress(summary.axes, matrix.points) as show:
                 for tried in matrix.run(runner):

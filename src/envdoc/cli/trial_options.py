@@ -43,7 +43,10 @@ _OPTIONS = (
     option("--pass-after", "TIME", "A run that lasts this long has passed."),
     option("--pass-match", "REGEX", "A run that prints this has passed."),
     option(
-        "--jobs -j", "N", "Runs at once.", type=click.IntRange(1, 256), default=1, show_default=True
+        "--jobs -j",
+        "N",
+        "Runs at once. Default: 1, or 2 where load cannot matter.",
+        type=click.IntRange(1, 256),
     ),
     flag("--slurm", "Run each trial as a Slurm job."),
     option("--slurm-partition", "NAME", "The jobs' partition."),

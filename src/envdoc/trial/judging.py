@@ -60,6 +60,8 @@ def judge(ran: RunRecord, repro: Repro, setup: Setup) -> tuple[Outcome, str]:
         hung=ended["stopped"] in _HANGS,
         seconds=round(ended["seconds"], 3),
         peak_memory=ended["peak_memory"] if repro.max_memory else None,
+        cores=ended["cpu_seconds"] / (ended["seconds"] or 1),
+        largest_process=ended["peak_memory"],
         metric=_number(ran["metric"]),
         metrics=reached["metrics"],
         readings=ran["compared"].get("readings", []),

@@ -58,7 +58,7 @@ class TrialOptions:
     compare: str | None = None
     pass_after: str | None = None
     pass_match: str | None = None
-    jobs: int = 1
+    jobs: int | None = None  # one, but for both sides of a boundary that the files explain
     scheduler: "Callable[[], Scheduler] | None" = None
 
     def plan(
@@ -147,7 +147,7 @@ class TrialOptions:
         if self.compare and (self.metric or self.match):
             other = "--metric" if self.metric else "--match"
             raise EnvdocError(f"`--compare` and `{other}` each say what the failure is: give one")
-        if self.compare == "time" and self.jobs > 1 and not self.scheduler:
+        if self.compare == "time" and (self.jobs or 1) > 1 and not self.scheduler:
             raise EnvdocError("`--compare time` takes its runs in turns, so `--jobs` must be 1")
 
     def _wanted(self, repro: Repro) -> Wanted:

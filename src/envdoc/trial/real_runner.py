@@ -7,7 +7,7 @@ import os
 import queue
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -65,7 +65,7 @@ class RunnerSettings:
     runtime: str | None  # the container engine's name
     mounts: Sequence[Mount]
     gpus: str | None
-    jobs: int
+    jobs: int | None
     scheduler: Callable[[], Scheduler] | None
     consent: Callable[[], Consent]
 
@@ -99,7 +99,7 @@ class RealRunner:
         self._consent = settings.consent()
         self._exit.callback(self._consent.close)
         self._slots: queue.Queue[dict[str, str]] = queue.Queue()
-        for slot in self._scheduler.slots(settings.jobs):
+        for slot in self._scheduler.slots(settings.jobs or 1):
             self._slots.put(slot)
         self.jobs = self._slots.qsize()
 
@@ -116,8 +116,22 @@ class RealRunner:
         likely_next: Iterable[Setup] = (),
         patience: Patience | None = None,
         goal: Goal | None = None,
+        *,
+        is_beside: bool = False,
     ) -> Trial:
-        return self._noted(self._run(label, setup, likely_next, patience, goal))
+        trial = self._run(label, setup, likely_next, patience, goal, is_beside)
+        if trial.environment and not is_beside:
+            self.journal.record(trial.conditions, trial.outcome)
+        return self._noted(trial)
+
+    def has_room_for_two(self, like: Trial) -> bool:
+        from envdoc.trial.headroom import has_room_for_two
+
+        repro = self.repro
+        is_apart = not (repro.in_place or self._consent.guard()["allowed"] or self.resumed)
+        is_measured = repro.timeout or repro.pass_after or repro.max_memory or repro.may_be_timed
+        may = self._settings.jobs is None and is_apart and not is_measured
+        return may and self._scheduler.is_on_own_cpus() and has_room_for_two(like.outcome)
 
     def replay(self, label: str, setup: Setup) -> Trial | None:
         with contextlib.suppress(Untestable):
@@ -155,6 +169,7 @@ class RealRunner:
         likely_next: Iterable[Setup],
         patience: Patience | None,
         goal: Goal | None,
+        is_beside: bool,
     ) -> Trial:
         mask(setup.variables, self.repro.argv)
         redact = Redactor.secrets_only().text
@@ -174,9 +189,10 @@ class RealRunner:
             host.lease.hold(environment.folder)
             host.lease.scratch(private_caches(host.store, environment.folder))
             host.lease.scratch(f"{host.store}/{DOWNLOADS}")
-            ran = self._consent.settled(
-                lambda: self._execute(setup, environment, builder, patience, goal, outputs)
-            )
+            with self._slot(is_beside) as slot:
+                ran = self._consent.settled(
+                    lambda: self._execute(setup, environment, slot, patience, goal, outputs)
+                )
             outcome, text = judge(ran, self.repro, setup)
         for fault in set(ran["records"].get("faults", ())):
             _log.debug("a feature of the hook failed: %s", fault)
@@ -187,7 +203,6 @@ class RealRunner:
             outputs, ran["isolated"].get("kept", 0), key, outcome.verdict, outcome.log
         )
         self._prepared.update(ran["isolated"].get("prepared", ()))
-        self.journal.record(key, outcome)
         return Trial(label, setup, environment, outcome)
 
     def build(self, setup: Setup) -> Environment:
@@ -294,61 +309,67 @@ class RealRunner:
         self,
         setup: Setup,
         environment: Environment,
-        builder: Builder,
+        slot: dict[str, str],
         patience: Patience | None,
         goal: Goal | None,
         outputs: Path,
     ) -> RunRecord:
+        builder = self._environments.builder(setup)
         host, base, repro = builder.host, builder.base, self.repro
         view: ViewSpec = {
             "prepared": sorted(self._prepared),
             "keep_in": str(outputs),
             "keep_bytes": self._outputs.room_for_one,
         }
-        slot = self._slots.get()
+        is_renumbered = slot and host.runtime.renumbers_gpus
+        mask = renumber(slot, Gpus.parse(self._scheduler.gpus)) if is_renumbered else slot
+        spec: RunSpec = {
+            "argv": self._argv(builder),
+            "cwd": repro.cwd,
+            "store": host.store,
+            "environment": environment.folder,
+            "extra_path": base.script_dirs,
+            "variables": {**host.variables, **mask, **base.variables(setup.variables)},
+            "limits": setup.limits,
+            "config": to_builtins(setup.config),
+            "signs": {
+                "match": repro.match,
+                "metric": repro.metric,
+                "pass_match": repro.pass_match,
+                "pass_after": repro.pass_after,
+                "timeout": repro.timeout,
+            },
+            "compare": _compare_spec(repro, environment),
+            "goal": goal,
+            "patience": patience,
+            "max_memory": repro.max_memory,
+            "features": _hook_features(setup, environment, builder),
+            "guard": None if repro.in_place else self._consent.guard(),
+            "redirect": {"prefixes": self._own_prefixes(builder), "files": injected_files()},
+            "view": None if repro.in_place else view,
+            "in_container": not host.runtime.is_local,
+            "sealed": [
+                *(entry_of(environment.packages[name]) for name in environment.installed),
+                *filter(None, [base.conda_prefix]),
+            ],
+            "shared_sites": base.shared_sites,
+            "projects": self._projects,
+            "not_project": [
+                self.user.python.prefix or "",
+                str(cache_folder()),
+                *_own_outputs(),
+            ],
+        }
+        return self._scheduler.run(host.runtime, spec)
+
+    @contextlib.contextmanager
+    def _slot(self, is_beside: bool) -> Iterator[dict[str, str]]:
+        slot = {} if is_beside else self._slots.get()
         try:
-            is_renumbered = slot and host.runtime.renumbers_gpus
-            mask = renumber(slot, Gpus.parse(self._scheduler.gpus)) if is_renumbered else slot
-            spec: RunSpec = {
-                "argv": self._argv(builder),
-                "cwd": repro.cwd,
-                "store": host.store,
-                "environment": environment.folder,
-                "extra_path": base.script_dirs,
-                "variables": {**host.variables, **mask, **base.variables(setup.variables)},
-                "limits": setup.limits,
-                "config": to_builtins(setup.config),
-                "signs": {
-                    "match": repro.match,
-                    "metric": repro.metric,
-                    "pass_match": repro.pass_match,
-                    "pass_after": repro.pass_after,
-                    "timeout": repro.timeout,
-                },
-                "compare": _compare_spec(repro, environment),
-                "goal": goal,
-                "patience": patience,
-                "max_memory": repro.max_memory,
-                "features": _hook_features(setup, environment, builder),
-                "guard": None if repro.in_place else self._consent.guard(),
-                "redirect": {"prefixes": self._own_prefixes(builder), "files": injected_files()},
-                "view": None if repro.in_place else view,
-                "in_container": not host.runtime.is_local,
-                "sealed": [
-                    *(entry_of(environment.packages[name]) for name in environment.installed),
-                    *filter(None, [base.conda_prefix]),
-                ],
-                "shared_sites": base.shared_sites,
-                "projects": self._projects,
-                "not_project": [
-                    self.user.python.prefix or "",
-                    str(cache_folder()),
-                    *_own_outputs(),
-                ],
-            }
-            return self._scheduler.run(host.runtime, spec)
+            yield slot
         finally:
-            self._slots.put(slot)
+            if not is_beside:
+                self._slots.put(slot)
 
     def _own_prefixes(self, builder: Builder) -> list[str]:
         """The environments that a script may choose, and that a trial stands for."""

@@ -44,11 +44,17 @@ class Runner(Protocol):
         likely_next: Iterable[Setup] = (),
         patience: Patience | None = None,
         goal: Goal | None = None,
+        *,
+        is_beside: bool = False,
     ) -> Trial:
         """One run of the repro. `likely_next` are built meanwhile.
 
-        Past `patience` it has hung, and at `goal` it has passed.
+        Past `patience` it has hung, and at `goal` it has passed. One that `is_beside` another
+        does not count against `jobs`, and is not kept for resuming.
         """
+
+    def has_room_for_two(self, like: Trial) -> bool:
+        """Whether two runs such as this one may go at once, with no `--jobs` given."""
 
     def replay(self, label: str, setup: Setup) -> Trial | None:
         """The next run of this Setup that an interrupted search left, if there is one."""

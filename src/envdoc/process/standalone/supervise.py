@@ -22,6 +22,7 @@ class Ended(TypedDict):
     returncode: int
     stopped: str | None  # the reason that a Stop gave, such as "time" or "memory"
     seconds: float
+    cpu_seconds: float  # of the processes that ended by themselves
     peak_memory: int
     output: str  # if long: its start, its end, and each kind of trouble in between
 
@@ -92,6 +93,7 @@ def supervise(
         "returncode": -signal.SIGKILL if child.returncode is None else child.returncode,
         "stopped": stopped,
         "seconds": seconds,
+        "cpu_seconds": reaper.cpu_seconds,
         # The kernel's high-water mark catches a spike between two samples.
         "peak_memory": max(memory.peak, reaper.high_water),
         "output": output.finish(),
@@ -113,6 +115,7 @@ class _Reaper:
     def __init__(self, child: subprocess.Popen[bytes], alone: bool) -> None:
         self.done = threading.Event()
         self.high_water = 0
+        self.cpu_seconds = 0.0
         threading.Thread(target=self._reap, args=(child, alone), daemon=True).start()
 
     def _reap(self, child: subprocess.Popen[bytes], alone: bool) -> None:
@@ -121,6 +124,7 @@ class _Reaper:
             pid, status, usage = os.wait4(-1 if alone else child.pid, 0)
             resident = usage.ru_maxrss << (0 if sys.platform == "darwin" else 10)
             self.high_water = max(self.high_water, resident)
+            self.cpu_seconds += usage.ru_utime + usage.ru_stime
         signalled = os.WIFSIGNALED(status)
         child.returncode = -os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
         self.done.set()

@@ -1,5 +1,6 @@
 """The Scheduler that runs each trial on this machine, at once."""
 
+import glob
 import itertools
 import os
 import threading
@@ -9,6 +10,9 @@ from envdoc.process.channel import Channel
 from envdoc.trial.runtimes.gpus import MASK_OF, Gpus, nvidia_count, render_nodes
 from envdoc.trial.runtimes.interface import Runtime
 from envdoc.trial.worker.run import RunRecord, RunSpec, blank, run
+
+# WSL's GPUs, TPUs and Gaudi, and Trainium.
+_OTHER_ACCELERATORS = ("/dev/dxg", "/dev/accel*", "/dev/vfio/[0-9]*", "/dev/neuron*")
 
 
 class Direct:
@@ -31,6 +35,10 @@ class Direct:
             if devices:
                 return [{variable: device} for device in devices[:jobs]]
         return [{}] * jobs
+
+    def is_on_own_cpus(self) -> bool:
+        has_other = any(map(glob.glob, _OTHER_ACCELERATORS))
+        return not (self.gpus or has_other or any(devices for _, devices in _devices()))
 
     def warm_up(self, runtime: Runtime) -> None:
         with self._lock:

@@ -23,6 +23,9 @@ class Scheduler(Protocol):
     def slots(self, jobs: int) -> list[dict[str, str]]:
         """Variables that keep runs apart, for each of at most `jobs` that may go at once."""
 
+    def is_on_own_cpus(self) -> bool:
+        """Whether runs take place on this machine, and see no GPU."""
+
     def warm_up(self, runtime: Runtime) -> None:
         """A run in this runtime is likely to follow."""
 

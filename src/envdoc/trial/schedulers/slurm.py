@@ -116,6 +116,9 @@ class Slurm:
     def slots(self, jobs: int) -> list[dict[str, str]]:
         return [{}] * jobs
 
+    def is_on_own_cpus(self) -> bool:
+        return False
+
     def warm_up(self, runtime: Runtime) -> None:
         pass
 

@@ -151,7 +151,14 @@ def private_caches(store: str, environment: str) -> str:
 
 def blank() -> RunRecord:
     return {
-        "ended": {"returncode": 0, "stopped": None, "seconds": 0, "peak_memory": 0, "output": ""},
+        "ended": {
+            "returncode": 0,
+            "stopped": None,
+            "seconds": 0,
+            "cpu_seconds": 0,
+            "peak_memory": 0,
+            "output": "",
+        },
         "unstartable": None,
         "untestable": None,
         "matched": None,
