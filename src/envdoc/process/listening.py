@@ -19,10 +19,10 @@ import sys
 import termios
 import threading
 import time
-import tty
 from collections.abc import Callable
 
 from envdoc.process.forwarding import PASSED_ON
+from envdoc.process.terminal import TerminalModes
 
 Hear = Callable[[bytes], None]
 
@@ -139,10 +139,8 @@ class Relay(Listener):
         self._is_terminal = os.isatty(destination)
         self._outlet, self.inlet = os.openpty() if self._is_terminal else os.pipe()
         if self._is_terminal:
-            mode = termios.tcgetattr(self.inlet)
-            mode[tty.OFLAG] &= ~termios.OPOST  # the real terminal does that, once
-            termios.tcsetattr(self.inlet, termios.TCSANOW, mode)
             self.copy_size()
+        self._modes = TerminalModes(self._outlet, destination) if self._is_terminal else None
         self._finishing, self._finish = os.pipe()
         self._standby = self._start_standby()
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -197,7 +195,11 @@ class Relay(Listener):
         gathering = _Gathering(self._outlet, self._is_terminal)
         left = _LARGEST_PIPE
         while left > 0:
-            ready = dict(poll.poll())
+            ready = dict(poll.poll(_LOOK_EVERY * 1000 if self._modes else None))
+            if self._modes:
+                self._modes.pass_on()
+            if not ready:
+                continue
             if ready.get(self._destination, 0) & _GONE:
                 return False
             if self._outlet not in ready:
