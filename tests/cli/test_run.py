@@ -244,3 +244,41 @@ def test_a_flood_of_small_writes_arrives_whole(start):
     script = "import os\nfor i in range(200_000): os.write(1, b'%d\\n' % i)"
     out, _ = start(*python(script)).communicate()
     assert list(map(int, out.split())) == list(range(200_000))
+
+
+def test_secrets_that_only_the_job_had_stay_out_of_a_later_report(envdoc, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, time; print(*map(os.getenv, ('DB_PASSWORD', 'S3_SECRET'))); time.sleep(1); 1/0"
+    )
+    (tmp_path / "job.sh").write_text(f"export S3_SECRET=hunter2-inner; {sys.executable} job.py")
+    envdoc("run", "-o", "now.md", "sh", "job.sh", env={"DB_PASSWORD": "hunter2-outer"})
+    envdoc("run", "--last", "-o", "later.md")
+    for name in ("now.md", "later.md"):
+        report = (tmp_path / name).read_text()
+        assert "<redacted> <redacted>" in report
+        assert "hunter2" not in report
+
+
+def test_the_report_does_not_replace_the_script(envdoc, tmp_path):
+    (tmp_path / "job.sh").write_text("true")
+    assert envdoc("run", "-o", "job.sh", "sh", "job.sh").returncode == 2
+    assert (tmp_path / "job.sh").read_text() == "true"
+
+
+def test_modes_set_through_the_output_reach_the_keyboard(start):
+    script = (
+        "import curses, os; os.environ['TERM'] = 'xterm'\n"
+        "print('got', curses.wrapper(lambda screen: screen.addstr('ready') or screen.getkey()))"
+    )
+    keyboard, terminal = os.openpty()
+    before = termios.tcgetattr(terminal)
+    process = start(*python(script), **dict.fromkeys(("stdin", "stdout", "stderr"), terminal))
+    shown = b""
+    while b"ready" not in shown:
+        shown += os.read(keyboard, 4096)
+    os.write(keyboard, b"q")
+    assert process.wait(20) == 0
+    assert b"got q" in os.read(keyboard, 4096)
+    assert termios.tcgetattr(terminal) == before
+    os.close(terminal)
+    os.close(keyboard)

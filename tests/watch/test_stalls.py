@@ -13,7 +13,7 @@ import pytest
 from support.stalls import JOB, descendants, kill_group
 
 from envdoc.trial.build.pythons import installed_pythons
-from envdoc.watch.stalls.inside import would_notice_hook
+from envdoc.watch.stalls.pythonpath import would_notice_hook
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -303,3 +303,34 @@ def test_a_script_that_relies_on_an_unset_path(tmp_path, monkeypatch, line, give
     (tmp_path / "launch.sh").write_text(line)
     assert would_notice_hook(["bash", str(tmp_path / "launch.sh")]) is notices
     assert would_notice_hook(["bash", "-c", line]) is notices
+
+
+@pytest.mark.parametrize(
+    ("line", "notices"),
+    [
+        ("source jobs/paths", True),
+        ('cd "$(dirname "$0")" && . ./paths', True),
+        ('source "$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/paths"', True),
+        ("if true; then source ${ROOT}/jobs/paths; fi", True),
+        ("srun bash jobs/inner.sh", True),
+        ("source $CHOSEN_LATER", True),
+        ("source jobs/harmless.sh", False),
+        ("# source jobs/paths", False),
+        ("source $(conda info --base)/etc/profile.d/conda.sh; source activate ml", False),
+        ("[ -f gone.sh ] && source gone.sh; bash jobs/launch.sh", False),
+    ],
+)
+def test_the_files_that_a_script_sources_or_runs(tmp_path, monkeypatch, line, notices):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
+    (jobs := tmp_path / "jobs").mkdir()
+    (jobs / "paths").write_text("export PYTHONPATH=${PYTHONPATH:-src}")
+    (jobs / "inner.sh").write_text("source jobs/paths")
+    (jobs / "harmless.sh").write_text("export PYTHONPATH=src")
+    (jobs / "launch.sh").write_text(f"{line}\npython train.py")
+    assert would_notice_hook(["bash", "jobs/launch.sh"]) is notices
+
+
+def test_a_python_launcher_keeps_its_default_path(envdoc, tmp_path):
+    (tmp_path / "go.py").write_text("import os; print(os.environ.setdefault('PYTHONPATH', 'src'))")
+    assert envdoc("run", "--", sys.executable, "go.py").stdout == "src\n"

@@ -22,7 +22,7 @@ from envdoc.cli.parameters import (
 )
 from envdoc.cli.shared import Destination, say
 from envdoc.errors import EnvdocError, refuse_on_windows
-from envdoc.redact import Redactor
+from envdoc.redact import Redactor, mask
 from envdoc.units import parse_duration
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def command(
     if words:
         from envdoc.fingerprint.interpreter import find_interpreter
 
-        destination = Destination(format, output)
+        destination = Destination(format, output, inputs=words)
         after = None if stall is None else 0 if stall == "off" else parse_duration(stall)
         python = python and find_interpreter(python)
         _watch(words, python, after, destination, asked=bool(format or output))
@@ -82,15 +82,14 @@ def command(
     from envdoc.diagnose.evidence import Evidence
     from envdoc.render.report import renderers
     from envdoc.watch import store
-    from envdoc.watch.recorder import variables_set
 
     path = recording or store.latest_path()
     destination = Destination(format, output, inputs=[path])
     saved = store.load(path)
     running = store.running_paths()
     watched = saved.run.returncode is None and path.resolve() in running
-    with variables_set(saved.variables):  # so that the secrets it had are known, and hidden
-        report = redacted_report(Evidence.of_recording(saved, running=watched))
+    mask(saved.variables or {})
+    report = redacted_report(Evidence.of_recording(saved, running=watched))
     if last and running and path not in running:
         say(f"A job is still running: envdoc run --recording {shlex.quote(str(running[-1]))}")
     destination.write(renderers(report))
@@ -195,7 +194,7 @@ def _conclude(
 
     from envdoc.diagnose.engine import diagnose, redacted_report
     from envdoc.diagnose.evidence import Evidence
-    from envdoc.watch.recorder import examine
+    from envdoc.watch.examining import examine
 
     run = recording.run
     stopped_by_user = "SIGINT" in run.signals or run.returncode == -signal.SIGPIPE

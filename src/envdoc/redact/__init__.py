@@ -7,7 +7,7 @@ Redaction has two steps. Finders (`secrets`, `paths`, `names`, `addresses`) mark
 form gives away. What they found is then hidden wherever else it stands (`repeats`).
 """
 
-from envdoc.redact.credentials import is_secret_name, mask
+from envdoc.redact.credentials import is_secret_name, mask, without_masked
 from envdoc.redact.marks import (
     REDACTED,
     could_be,
@@ -26,4 +26,5 @@ __all__ = [
     "is_secret_name",
     "mask",
     "with_placeholders",
+    "without_masked",
 ]

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
+from envdoc.redact.marks import REDACTED
 from envdoc.redact.shapes import is_random, words_of
 
 
@@ -102,8 +103,15 @@ def mask(variables: Mapping[str, str | None], command: Iterable[str] = ()) -> No
     """
     from envdoc.redact.secrets import secrets_in, secrets_of
 
-    _masked.update(secrets_of(variables), secrets_in(shlex.join(command)))
+    _masked.update(secrets_of(variables), secrets_in(shlex.join(command)) if command else ())
 
 
 def masked() -> set[str]:
     return _masked.copy()
+
+
+def without_masked(text: str) -> str:
+    """Hide those credentials alone, in what is saved to be redacted in full by another process."""
+    for secret in sorted(masked(), key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    return text

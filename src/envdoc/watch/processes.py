@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import psutil
 
-from envdoc.fingerprint.variables import ml_variables
 from envdoc.process.standalone import tree
 from envdoc.watch.pace import Pace
 
@@ -103,9 +102,7 @@ class Processes:
             variables, program = process.environ(), process.cmdline()[0]
             if "PATH" in variables:  # if not, setproctitle has overwritten them
                 program = os.path.join(process.cwd(), program) if "/" in program else program
-                return ProcessEnvironment(
-                    python_of(program, variables["PATH"]), ml_variables(variables)
-                )
+                return ProcessEnvironment(python_of(program, variables["PATH"]), variables)
         return None
 
     def _track(self, pid: int) -> None:

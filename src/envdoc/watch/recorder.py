@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, timezone
 
 import psutil
@@ -14,14 +14,16 @@ from envdoc.errors import EnvdocError
 from envdoc.failure.condense import Condenser
 from envdoc.fingerprint.variables import ml_variables
 from envdoc.process.foreground import Foreground
-from envdoc.redact import is_secret_name
+from envdoc.redact import mask
+from envdoc.watch.examining import examine
 from envdoc.watch.health import Health
 from envdoc.watch.log_files import has_other_writers
 from envdoc.watch.pace import Pace
 from envdoc.watch.processes import Processes, python_of
 from envdoc.watch.record import Gauge, Recording, Run
 from envdoc.watch.sampler import Sampler
-from envdoc.watch.stalls.inside import Inside, would_notice_hook
+from envdoc.watch.stalls.inside import Inside
+from envdoc.watch.stalls.pythonpath import would_notice_hook
 from envdoc.watch.stalls.watcher import StallWatcher
 from envdoc.watch.trend import forecast
 
@@ -61,6 +63,8 @@ class Recorder:
         self._warnings: list[str] = []
         self._output = Condenser()
         self._tail = b""
+        # The job may print any of their secrets, and a launch script may add to them.
+        self._variables_seen = set(os.environ.items())
         self._listening = threading.Lock()
         self._ended = threading.Event()
         self._keeping = Pace(share=0.0015, least=0.5, ramp=0.2, credit=0.05)
@@ -101,6 +105,7 @@ class Recorder:
         finally:
             self._remove_hook()
         self._health.finish(returncode)
+        self._mask_secrets()
         run.returncode = returncode
         run.signals = _names(command)
         with contextlib.suppress(OSError):
@@ -181,14 +186,19 @@ class Recorder:
         with self._saving, self._keeping, contextlib.suppress(OSError):
             snapshot.run.stall = self._stalls.latest if self._stalls else None
             if not self._ended.is_set():  # or it could overwrite the final report
+                self._mask_secrets()
                 self._keep(snapshot)
+
+    def _mask_secrets(self) -> None:
+        for name, value in self._variables_seen.copy():
+            mask({name: value})
 
     def _note_environment(self, processes: Processes) -> None:
         if seen := processes.environment():
             self._recording.python = self._chosen_python or seen.python or self._recording.python
-            self._recording.variables = (
-                self._inside.without_hook(seen.variables) if self._inside else seen.variables
-            )
+            self._variables_seen.update(seen.variables.items())
+            kept = ml_variables(seen.variables)
+            self._recording.variables = self._inside.without_hook(kept) if self._inside else kept
 
     def _give_warnings(self) -> None:
         warnings = {g: text for g in self._unwarned if (text := forecast(self._recording.run, g))}
@@ -200,34 +210,6 @@ class Recorder:
         self._warnings.append(text)
         with contextlib.suppress(OSError):
             self._warn(text)
-
-
-def examine(recording: Recording) -> None:
-    """Add the fingerprint of the command's environment, if it has a Python."""
-    from envdoc.fingerprint.collect import collect
-
-    with contextlib.suppress(EnvdocError, OSError), variables_set(recording.variables):
-        # Importing torch beside a running job, or after its OOM kill, would do more harm than good.
-        recording.fingerprint = collect(recording.python, quick=True)
-
-
-@contextlib.contextmanager
-def variables_set(seen: dict[str, str] | None) -> Iterator[None]:
-    """The command's own paths and preloads decide what its Python finds, not those of envdoc."""
-    own = ml_variables(os.environ)
-    seen = own if seen is None else seen
-    _exchange(own, seen)
-    try:
-        yield
-    finally:
-        _exchange(seen, own)
-
-
-def _exchange(old: dict[str, str], new: dict[str, str]) -> None:
-    os.environ.update(new)
-    for name in old.keys() - new.keys():
-        if not is_secret_name(name):  # redaction finds the secrets to hide in os.environ
-            os.environ.pop(name, None)
 
 
 def _names(command: Foreground) -> list[str]:

@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from envdoc.cache import cache_folder, hold
 from envdoc.cache.standalone import eviction, evidence, leases
 from envdoc.errors import EnvdocError
 from envdoc.files import replace_file
+from envdoc.redact import without_masked
 from envdoc.watch.record import Recording
 
 _FOLDER = "recordings"
@@ -48,7 +50,10 @@ def running_paths() -> list[Path]:
 
 
 def save(recording: Recording, path: Path) -> None:
-    replace_file(path, msgspec.json.encode(recording), mode=0o600)
+    """The job's secrets are hidden now, since the shell that reports on it may not have them."""
+    run = replace(recording.run, command=list(map(without_masked, recording.run.command)))
+    saved = replace(recording, run=run, output=without_masked(recording.output))
+    replace_file(path, msgspec.json.encode(saved), mode=0o600)
 
 
 def load(path: Path) -> Recording:

@@ -8,7 +8,7 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +25,6 @@ Frames = list[tuple[str, int, str]]
 Detail = Literal["", "samples", "calls"]
 
 _PATIENCE = 2.0  # seconds, for a thread that wakes twice a second
-_LONGEST_SCRIPT = 1 << 16
 
 
 class Arguments(Struct):
@@ -142,24 +141,3 @@ class Inside:
             status = self._path(pid).stat()
             return status.st_mtime_ns, status.st_ino
         return 0, 0
-
-
-def would_notice_hook(argv: Sequence[str]) -> bool:
-    """Whether the command could act otherwise for the folder that the hook adds to PYTHONPATH.
-
-    It may ask for the variable by name. And where that was unset, `${PYTHONPATH:-src}` would lose
-    its default, and `$PYTHONPATH:src` the empty entry that stands for the current folder.
-    """
-    if any(re.search(r"(?<![${\w])PYTHONPATH\b(?!=)", word) for word in argv):
-        return True
-    if os.environ.get("PYTHONPATH"):
-        return False
-    texts = [*argv]
-    scripts = [shutil.which(argv[0]) or "", *argv[1:], *["Makefile"] * (argv[0] == "make")]
-    for path in filter(os.path.isfile, scripts):
-        # `/dev/stdin` and the like are for the job to read.
-        with contextlib.suppress(OSError):
-            if not path.startswith(("/dev/", "/proc/")):
-                with open(path, "rb") as file:
-                    texts.append(file.read(_LONGEST_SCRIPT).decode(errors="replace"))
-    return any(re.search(r"\$[{(]?PYTHONPATH\b|PYTHONPATH\s*\?=", text) for text in texts)
