@@ -196,7 +196,7 @@ class Endless(FakeRunner):
         super().__init__(self.behave, {"demo": [*map(str, range(10))]})
         self.play, self.failing_at = play, failing_at
 
-    def run(self, label, setup, likely_next=(), patience=None, goal=None):
+    def run(self, label, setup, likely_next=(), patience=None, goal=None, *, is_beside=False):
         self.goal = goal
         return super().run(label, setup)
 
