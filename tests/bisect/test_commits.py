@@ -93,3 +93,12 @@ def test_commits_that_touch_what_ran_are_tried_first(project, tmp_path, values):
     tried = [number[trial["label"]] for trial in answer["trials"]]
     assert [n for n in tried if n not in (0, 32)][:2] in ([4, 5], [5, 4])
     assert answer["culprits"][0]["why"]["proved"]
+
+
+@pytest.mark.slow
+def test_what_needs_a_release_does_not_bring_it_in_place_of_a_commit(upstream, index, project):
+    index.add("demo", "2.0", files={"demo/api.py": ""})
+    index.add("trainer", "1.0", requires=["demo>=2"])  # each commit calls itself 1.5
+    project.write("repro.py", "import trainer\nfrom demo.api import train")
+    answer = project.bisect("demo", "1.0..main", "--repo", upstream.root, "--with", "trainer")
+    assert culprits(answer) == [f"demo {upstream.before} -> {upstream.guilty}"], answer["summary"]

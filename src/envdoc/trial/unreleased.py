@@ -6,24 +6,17 @@ from msgspec.structs import replace
 
 from envdoc.fingerprint.collectors.frameworks import parse_torch
 from envdoc.fingerprint.flavour import Flavour, flavour_in, flavour_of
-from envdoc.trial.requirements import name_of
 from envdoc.trial.runner import Runner
 from envdoc.trial.setup import Pin, Setup
 
 
 def with_wheels(setup: Setup, wheels: Mapping[str, Pin], runner: Runner) -> Setup:
-    """All else is held as `setup` came out. Raises Untestable.
-
-    `2.6.0.dev1` is older than 2.6.0. So if a package that needs `torch>=2.6` were resolved anew, it
-    would bring the release back.
-    """
+    """All else is held as `setup` came out. Raises Untestable."""
     environment = runner.build(setup)
     return replace(
         setup,
         held=setup.held | environment.installed,
         pins=setup.pins | dict(wheels),
-        requirements=tuple(text for text in setup.requirements if name_of(text) in wheels),
-        constraints=tuple(text for text in setup.constraints if name_of(text) not in wheels),
         kept=tuple(environment.packages) if setup.as_of else (),
     )
 

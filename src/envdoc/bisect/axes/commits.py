@@ -58,9 +58,7 @@ class Commits(Axis):
         if not (candidate.date and may_have_rotted) or last.slow_build:
             return None
         with contextlib.suppress(Untestable):  # it has no wheel
-            then = rolled_back(candidate.make_setup(), candidate.date, like, self.runner)
-            # A package of that day may insist on a release, which would take the wheel's place.
-            return None if self.with_wheel and self.name in self.runner.resolve(then) else then
+            return rolled_back(candidate.make_setup(), candidate.date, like, self.runner)
         return None
 
     @property
@@ -101,9 +99,9 @@ def published_wheels(
     """
     if not (layout := layouts("commit").get(name)):
         return None
-    own = tuple(text for text in setup.requirements if name_of(text) == name)
+    wanted = setup.requirements
     if name not in setup.pins:  # no release of it need be installed first
-        setup = replace(setup, requirements=tuple(t for t in setup.requirements if t not in own))
+        setup = replace(setup, requirements=tuple(t for t in wanted if name_of(t) != name))
 
     @functools.cache
     def opened() -> tuple[PrebuiltIndex, Flavour | None]:
@@ -117,7 +115,7 @@ def published_wheels(
     def with_wheel(commit: str) -> Setup:
         index, flavour = opened()
         wheels = {name: index.at_commit(commit, flavour)}
-        return replace(with_wheels(setup, wheels, runner), requirements=own)
+        return replace(with_wheels(setup, wheels, runner), requirements=wanted)
 
     return with_wheel
 

@@ -235,8 +235,11 @@ class Builder:
 
     def _check(self, setup: Setup, packages: dict[str, Package], resolved: dict[str, Pin]) -> None:
         for name, pin in setup.pins.items():
-            if not is_url(pin) and not satisfies_pin(packages[name].version, pin):
-                raise Untestable(f"asked for {name} {pin}, but got {packages[name].version}")
+            got = packages[name].version
+            if is_url(pin) and name in resolved:
+                raise Untestable(f"{name} {got} took the place of the build that was asked for")
+            if not is_url(pin) and not satisfies_pin(got, pin):
+                raise Untestable(f"asked for {name} {pin}, but got {got}")
         for name in set(setup.published) & packages.keys():
             version, got = (setup.held | resolved).get(name), packages[name].version
             if version and version != got and got.startswith(f"{version}+"):

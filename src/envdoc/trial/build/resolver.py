@@ -13,6 +13,10 @@ and the Setup pins transformers 4.42:
 
 The answer is `{"transformers": "4.42.0", "tokenizers": "0.19.1"}`. A package that has no stub is
 chosen afresh, which is how `as_of` rolls packages back, and how torchvision follows torch.
+
+A wheel that is pinned by URL has been installed already, and is pinned here by the version that it
+turned out to have. Otherwise whatever needs `torch>=2.6` would put a release in the place of
+2.6.0.dev1, which is older.
 """
 
 import logging
@@ -91,12 +95,11 @@ class Resolver:
             name
             for name, package in self.current.items()
             if name not in kin and (self._stays(name) or is_irreplaceable(package))
-        }
+        } | self._direct.keys()
+        constraints = [c for c in self.setup.constraints if name_of(c) not in self._direct]
         concessions = Concessions(self.installer, self.setup.as_of, list(pins))
         while True:
-            texts["constraints.txt"] = "\n".join(
-                [*self.setup.constraints, *concessions.constraints]
-            )
+            texts["constraints.txt"] = "\n".join([*constraints, *concessions.constraints])
             stubs = {path: text for name in kept for path, text in self._stub(name, pins)}
             try:
                 words = [*arguments, *concessions.arguments()]
@@ -114,6 +117,7 @@ class Resolver:
     def _lists(
         self, pins: dict[str, Pin], requirements: Sequence[str], kin: Sequence[str]
     ) -> dict[str, str]:
+        pins = pins | self._direct
         wanted = [self._without_pin(text) for text in requirements]
         named = [text for name in self.setup.pins for text in wanted if name_of(text) == name]
         extras = {r.name: f"[{','.join(r.extras)}]" for r in map(parse, named) if r and r.extras}
@@ -125,6 +129,12 @@ class Resolver:
             "overrides.txt": "" if self.setup.strict else "\n".join(overrides),
             "excludes.txt": "\n".join(self.setup.removed),
         }
+
+    @property
+    def _direct(self) -> dict[str, Pin]:
+        """The versions of what is pinned by URL."""
+        pins = self.setup.pins
+        return {name: self.current[name].version for name in pins if is_url(pins[name])}
 
     def _stays(self, name: str) -> bool:
         return not self.setup.as_of or name in self.setup.kept
