@@ -15,7 +15,7 @@ from envdoc.bisect.result import Entry, short
 from envdoc.bisect.tester import Step, Tester
 from envdoc.search.ordered import bracket, steps_left
 from envdoc.search.verdict import Verdict
-from envdoc.trial.outcome import Outcome, Trial, Untestable
+from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.setup import Setup
 
 _MOST_FALLBACKS = 2  # the second can bring back what the first left out
@@ -70,13 +70,18 @@ class Bisection:
         return {index: self.question.verdict(trial) for index, trial in trials if trial}
 
     def observations(self) -> list[tuple[int, Verdict]]:
-        """Each run once, even where two candidates came to the same environment."""
-        seen = {
-            id(run): (index, self.question.verdict(run))
-            for index in self.verdicts()
+        """Each run once, with its candidate's index.
+
+        Where several candidates came to one environment, or to none, the last has their runs. The
+        others count as untestable, since a search that saw no run of them would ask for ever more.
+        """
+        owners = {self.trial(index).conditions: index for index in self.verdicts()}
+        seen = [
+            (index, self.question.verdict(run))
+            for index in owners.values()
             for run in self.tester.history.repeats(self.trial(index))
-        }
-        return list(seen.values())
+        ]
+        return seen + [(i, Verdict.SKIP) for i in self.verdicts() if i not in owners.values()]
 
     def visit(
         self, index: int, likely_next: Iterable[int] = (), step: Step | None = None
@@ -84,7 +89,7 @@ class Bisection:
         """Try a candidate, and then its fallback if it cannot be judged. Neither is run twice."""
         candidate, step = self.candidates[index], self.with_strip(step, index)
         is_new = not self.standing(candidate)
-        # Older than one that needed its fallback, it would only waste a run on its own Setup.
+        # If a newer candidate needed its fallback, this one will too, so that goes first.
         if is_new and (neighbour := self._fallback_of_newer(candidate)):
             self.fall_back(index, neighbour, step)
         if is_new and self.verdicts().get(index, Verdict.SKIP) is Verdict.SKIP:
@@ -161,8 +166,7 @@ class Bisection:
         try:
             setup = candidate.make_setup()
         except Untestable as error:
-            outcome = Outcome(verdict="untestable", reason=str(error), ran=False)
-            trial = self.tester.record(Trial(self.label(candidate), Setup(), None, outcome), step)
+            trial = self.tester.record(error.trial(self.label(candidate)), step)
         else:
             trial = self.tester.test(self.label(candidate, setup), setup, step, likely_next)
         self.tester.history.add_attempt(candidate, Attempt(trial))

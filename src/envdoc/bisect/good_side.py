@@ -20,8 +20,7 @@ from envdoc.errors import EnvdocError
 from envdoc.search.rates import RUNS_TO_SEE
 from envdoc.search.verdict import Verdict
 from envdoc.trial.judging import CANNOT_START
-from envdoc.trial.outcome import Outcome, Trial, Untestable
-from envdoc.trial.setup import Setup
+from envdoc.trial.outcome import Trial, Untestable
 from envdoc.units import some
 
 _RUNS_LEFT = 16  # a guess, until there is a range to halve
@@ -89,9 +88,7 @@ def _follow(tester: Tester, lead: Lead, step: Step) -> Trial:
     try:
         return tester.test(lead.label, lead.setup(), step)
     except Untestable as error:
-        return Trial(
-            lead.label, Setup(), None, Outcome(verdict="untestable", reason=str(error), ran=False)
-        )
+        return error.trial(lead.label)
 
 
 def _against(start: Bisection, question: Question, trial: Trial, lead: Lead) -> Bisection | None:

@@ -83,7 +83,8 @@ def _in_its_day(bisection: Bisection, candidate: Candidate, like: Trial) -> Setu
 
 def _confidence_of_no_change(bisection: Bisection, first: int) -> float:
     """The oldest may fail less often than the newest, and have done so by luck."""
-    ends = [(int(i > first), verdict) for i, verdict in bisection.observations()]
+    judged = (each for each in bisection.observations() if each[1] is not Verdict.SKIP)
+    ends = [(int(index > first), verdict) for index, verdict in judged]
     while (sure := NoisySearch(ends, [0, 1]).no_change) < CONFIDENCE:
         again = bisection.tester.repeat(bisection.trial(first), bisection.step())
         if (verdict := bisection.question.verdict(again)) is Verdict.PASS:

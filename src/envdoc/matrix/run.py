@@ -66,7 +66,7 @@ class Matrix:
             if key not in starts:
                 starts[key] = self._start(chosen, runner)
             if isinstance(start := starts[key], Untestable):
-                yield Tried(point, Trial("", self._base, None, start.outcome()))
+                yield Tried(point, start.trial("", self._base))
             else:
                 wanted[point] = self._first_setup(_varied(start, chosen), runner)
         pool, setups = ThreadPoolExecutor(runner.jobs), list(wanted.values())

@@ -25,10 +25,15 @@ class Untestable(Exception):
         self.slow = slow  # a source build ran out of time, or would
         self.builds = builds  # the releases whose source builds failed or were stopped
 
-    def outcome(self, log: str | None = None) -> "Outcome":
-        return Outcome(
+    def trial(self, label: str, setup: Setup | None = None, log: str | None = None) -> "Trial":
+        """The Trial that never ran. With no `setup`, not even that could be made."""
+        outcome = Outcome(
             verdict="untestable", reason=str(self), ran=False, slow_build=self.slow, log=log
         )
+        return Trial(label, setup or Setup(), None, outcome)
+
+    def outcome(self, log: str | None = None) -> "Outcome":
+        return self.trial("", log=log).outcome
 
 
 class Conflict(Struct, frozen=True):
