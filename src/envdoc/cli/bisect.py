@@ -12,13 +12,14 @@ from envdoc.cli.parameters import (
     argument,
     flag,
     format_option,
+    group,
     option,
     output_option,
     subcommand,
     yes_option,
 )
 from envdoc.cli.shared import Destination
-from envdoc.cli.trial_options import takes_trial_options
+from envdoc.cli.trial_options import FAILURE, takes_trial_options
 from envdoc.errors import EnvdocError, refuse_on_windows
 from envdoc.trial.options import TrialOptions
 
@@ -47,20 +48,31 @@ def _is_subject(words: list[str], index: int) -> bool:
 
 @subcommand()
 @argument("words", "[PACKAGE [A..B]] [SCRIPT | -- COMMAND]", nargs=-1)
-@option("--dates", "A..B", "Resolve the requirements day by day.")
-@option("--good", "SOURCE", "What works: a report, freeze, environment or image.", multiple=True)
-@option("--bad", "SOURCE", "Default: this environment.", multiple=True)
-@option("--good-config", "FILE", "A YAML, JSON or TOML file that works.", type=PATH)
-@option("--bad-config", "FILE", "One that fails.", type=PATH)
-@option("--repo", "[PATH|URL]", "Go on from the release to the commit.")
-@flag("--nightly", "Go on from the release to the nightly build.")
-@flag("--all every", "Run every candidate, and print the timeline.")
-@flag("--flaky", "It fails only now and then.")
-@option("--compare", "numbers|time|memory", "The failure is a difference from the good side.")
-@option("--metric", "REGEX", "The failure is a change in this number.")
-@flag("--why", "Prove which change is to blame, however long it takes.")
-@option("--budget", "TIME", "Stop by then, with the suspects left.")
-@flag("--dry-run", "List the candidates.")
+@group(
+    "What to search",
+    option("--dates", "A..B", "Resolve the requirements day by day."),
+    option(
+        "--good", "SOURCE", "What works: a report, freeze, environment or image.", multiple=True
+    ),
+    option("--bad", "SOURCE", "Default: this environment.", multiple=True),
+    option("--good-config", "FILE", "A YAML, JSON or TOML file that works.", type=PATH),
+    option("--bad-config", "FILE", "One that fails.", type=PATH),
+)
+@group(
+    "How far to go",
+    option("--repo", "[PATH|URL]", "Go on from the release to the commit."),
+    flag("--nightly", "Go on from the release to the nightly build."),
+    flag("--why", "Prove which change is to blame, however long it takes."),
+    flag("--all every", "Run every candidate, and print the timeline."),
+    option("--budget", "TIME", "Stop by then, with the suspects left."),
+    flag("--dry-run", "List the candidates."),
+)
+@group(
+    FAILURE,
+    flag("--flaky", "It fails only now and then."),
+    option("--compare", "numbers|time|memory", "The failure is a difference from the good side."),
+    option("--metric", "REGEX", "The failure is a change in this number."),
+)
 @format_option
 @output_option
 @yes_option

@@ -20,6 +20,10 @@ class _Argument(click.Argument):
         self.about = about
 
 
+class _Option(click.Option):
+    heading = ""  # that it is listed under
+
+
 class _Command(click.Command):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
@@ -31,7 +35,15 @@ class _Command(click.Command):
         if arguments:
             with formatter.section("Arguments"):
                 formatter.write_dl([(each.human_readable_name, each.about) for each in arguments])
-        super().format_options(ctx, formatter)
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (row := each.get_help_record(ctx)):
+                groups.setdefault(getattr(each, "heading", ""), []).append(row)
+        others = groups.pop("", [])
+        groups["Other options" if groups else "Options"] = others
+        for heading, rows in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 def _start_logging(context: click.Context, _option: click.Parameter, asked: bool) -> None:
@@ -59,11 +71,23 @@ def argument(name: str, metavar: str, help: str = "", **settings: Any) -> Callab
 
 def option(names: str, metavar: str, help: str, **settings: Any) -> Callable[[F], F]:
     """`names` are its spellings, then its parameter if that differs: `--all -a everything`."""
-    return click.option(*names.split(), metavar=metavar, help=help, **settings)
+    return click.option(*names.split(), cls=_Option, metavar=metavar, help=help, **settings)
 
 
 def flag(names: str, help: str, **settings: Any) -> Callable[[F], F]:
-    return click.option(*names.split(), is_flag=True, help=help, **settings)
+    return click.option(*names.split(), cls=_Option, is_flag=True, help=help, **settings)
+
+
+def group(heading: str, *options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Options that the help lists together. Groups with one heading are joined."""
+
+    def declare(function: F) -> F:
+        for each in reversed(options):
+            each(function)
+            vars(function)["__click_params__"][-1].heading = heading
+        return function
+
+    return declare
 
 
 python_option = option(
