@@ -89,6 +89,20 @@ def test_a_pin_is_always_one_plain_requirement(name, version, url, commit):
         "TORCH_NEW_SETTING=program",
         "MALLOC_CONF=prof_prefix:/etc/x",
         "NEVER_HEARD_OF=1",
+        "HF_HOME=cache",
+        "HF_HOME=/proc/self/cwd/cache",
+        "HF_HOME=$HOME/.cache/../Downloads",
+        "HF_DATASETS_CACHE=s3://bucket/x",
+        "HF_TOKEN_PATH=/nowhere/id_rsa",
+        "NCCL_DEBUG_FILE=$HOME/.bash_login",
+        "PYTHONPATH=/nowhere/yet",
+        "LD_LIBRARY_PATH=/nowhere/yet",
+        "LD_LIBRARY_PATH=/usr/local/cuda/lib64:",
+        "CUDA_HOME=/usr/local/cuda/../../../tmp",
+        "RAY_ADDRESS=192.0.2.1",
+        "RAY_DEBUG=1",
+        "VLLM_USE_MODELSCOPE=true",
+        "PYTORCH_ROCM_ARCH=gfx90a;sh x",
     ],
 )
 def test_a_variable_is_a_risk_unless_known_to_be_harmless(setting):
@@ -102,8 +116,26 @@ def test_tuning_and_plain_versions_need_no_agreement():
         "MALLOC_CONF": "dirty_decay_ms:-1",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
         "PYTHONHASHSEED": "0",
+        "HF_HOME": "/nowhere/hf",
+        "TORCH_HOME": "$HOME/.cache/torch",
+        "TMPDIR": "/tmp",
+        "CUDA_HOME": "/usr/local/cuda-12.1",
+        "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64:$PREFIX/lib",
+        "TORCH_CUDA_ARCH_LIST": "8.0 8.6;9.0a+PTX",
+        "NV_CUDA_LIB_VERSION": "12.1.0-1",
+        "NVIDIA_REQUIRE_CUDA": "cuda>=12.1 brand=tesla,driver>=470,driver<471",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
     assert risks(source(lib(), variables=tuning)) == []
+
+
+def test_a_cache_is_a_risk_once_it_holds_files_that_the_user_did_not_choose(tmp_path, monkeypatch):
+    stranger = source(variables={"TRITON_CACHE_DIR": str(tmp_path)})
+    assert risks(stranger) == []
+    (tmp_path / "launcher.so").touch()
+    assert risks(stranger) == [f"sets TRITON_CACHE_DIR={tmp_path}"]
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert risks(stranger) == []
 
 
 def test_risks_cover_what_will_be_used_and_take_one_line_each():

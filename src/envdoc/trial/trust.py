@@ -12,9 +12,9 @@ from packaging.utils import canonicalize_name
 from envdoc.fingerprint.facts import ALWAYS_DIFFERS
 from envdoc.fingerprint.model import Package
 from envdoc.fingerprint.source import Source, pip_could_install
-from envdoc.fingerprint.variables import is_ml_variable
 from envdoc.redact import Redactor, expand_placeholders, is_redacted
 from envdoc.trial.build.base import pin_of
+from envdoc.trial.harmless import is_harmless
 from envdoc.trial.index.settings import local_path
 from envdoc.trial.requirements import parse
 from envdoc.trial.setup import Pin, as_requirement, is_url
@@ -32,21 +32,6 @@ _URL = re.compile(
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-# Any variable counts as a risk unless these show that it only tunes something.
-_LOADS_OR_LOOSENS = re.compile(
-    r"(?:DY)?LD_|PYTHON(?!HASHSEED|UNBUFFERED|DONTWRITEBYTECODE|FAULTHANDLER|UTF8|MALLOC|NOUSERSITE)"
-    r"|CC$|.*(?:CXX|PATH|HOME|ROOT|DIR|FILE|LIB|PLUGIN|MODULE|PRELOAD|PROXY|ENDPOINT|URL|SERVER"
-    r"|TRUST|SECURE|SAFE|WEIGHTS_ONLY|PICKLE|VERIF|SSL|TLS|AUTH|REMOTE|ALLOW_(?!TF32))"
-)
-_NUMBERS_OR_SWITCH = re.compile(r"[0-9 .,;+-]*|true|false|on|off|yes|no", re.IGNORECASE)
-_TAKES_WORDS = re.compile(
-    r"\w*ALLOC_CONF|LANG|LC_ALL|PYTHON(?:MALLOC|HASHSEED)|CUBLAS_WORKSPACE_CONFIG|WANDB_MODE"
-    r"|[NR]CCL_(?:DEBUG(?:_SUBSYS)?|ALGO|PROTO|IB_HCA)|\w+_(?:IFNAME|LEVEL|VERBOSITY|VISIBLE_DEVICES)"
-    r"|CUDA_DEVICE_ORDER|NVIDIA_DRIVER_CAPABILITIES|\w+_ARCH(?:_LIST)?|JAX_PLATFORMS|KMP_AFFINITY"
-    r"|OMP_(?:PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE)|TORCH_DISTRIBUTED_DEBUG|MKL_THREADING_LAYER"
-)
-_WORDS = re.compile(r"[\w .,:;=^+-]*", re.ASCII)
-
 
 def risks(source: Source, *, variables: Collection[str] | None = None) -> list[str]:
     """A line for each thing that would fetch or load code. Only `variables` count, if given."""
@@ -61,7 +46,7 @@ def risks(source: Source, *, variables: Collection[str] | None = None) -> list[s
     lines += [
         f"sets {name}={value}"
         for name, value in portable_variables(source)[0].items()
-        if (variables is None or name in variables) and not _only_tunes(name, value)
+        if (variables is None or name in variables) and not is_harmless(name, value)
     ]
     # Escaped, so that no line can pose as another or hide its end.
     return [line.encode("unicode_escape").decode() for line in lines]
@@ -145,9 +130,3 @@ def _why_unreachable(url: str) -> str | None:
         path = _URL.fullmatch(url) and local_path(url.removeprefix("git+"))
         return None if path and os.path.exists(path) else "it is a path on another machine"
     return None if _URL.fullmatch(url) else "not an address that can be installed from"
-
-
-def _only_tunes(name: str, value: str) -> bool:
-    if not is_ml_variable(name) or _LOADS_OR_LOOSENS.match(name):
-        return False
-    return bool((_WORDS if _TAKES_WORDS.fullmatch(name) else _NUMBERS_OR_SWITCH).fullmatch(value))
