@@ -108,6 +108,15 @@ def images(session: nox.Session) -> None:
 
 
 @nox.session
+def action(session: nox.Session) -> None:
+    """Lint the GitHub Action and the workflows, and run its steps on a real project."""
+    install(session, "test")
+    linters = conda_environment(session, "actionlint", "actionlint", "shellcheck")
+    path = f"{session.bin}:{linters}/bin:{os.environ['PATH']}"
+    session.run("pytest", "-m", "", "tests/test_action.py", *session.posargs, env={"PATH": path})
+
+
+@nox.session
 def slow(session: nox.Session) -> None:
     """The slow tests that `cases`, `images`, `netcheck`, `runtimes`, `slurm` and `stalls` leave."""
     install(session, "test")
@@ -116,7 +125,7 @@ def slow(session: nox.Session) -> None:
         "-m",
         "slow and not slurm and not runtimes",
         "-k",
-        "not test_cases and not test_images and not test_torchrun and not test_real_torch",
+        "not test_action and not test_cases and not test_images and not test_torchrun and not test_real_torch",
         *session.posargs,
         env={"ENVDOC_TORCH_ENV": torch_environment(session)},
     )

@@ -14,7 +14,9 @@ from envdoc.cli import COMMANDS
 from envdoc.matrix.file import parse_matrix
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    page for pages in ("*.md", "docs/*.md", "skills/*/*.md") for page in sorted(ROOT.glob(pages))
+]
 MODULES = {name: importlib.import_module(f"envdoc.cli.{name}") for name in COMMANDS}
 # At the start of a line, a code span, a quoted script or a pipe's stage, and up to its end.
 COMMAND_LINE = re.compile(

@@ -49,7 +49,7 @@ class Spinning(FakeRunner):
         super().__init__(behaviour, {"demo": [*map(str, range(len(seconds) + 1))]})
         self.spent = 0
 
-    def run(self, label, setup, likely_next=(), patience=None, goal=None):
+    def run(self, label, setup, likely_next=(), patience=None, goal=None, *, is_beside=False):
         self.allowed = patience["spinning"]
         return super().run(label, setup)
 
