@@ -16,22 +16,21 @@ def reconsidered(
     was_condas = any(run.setup.conda for run in tester.history.runs)
     if was_condas or (first.causes and not any(map(_may_be_its_libraries, first.causes))):
         return first
+    notes = tester.history.take_notes()
     try:
-        if not (axis := conda.axis(start, first.asked[0].axis)):
-            return first
-        tester.reporter.say("That leaves conda's own builds, so they are varied next.")
-        notes = tester.history.take_notes()
-        second = conclude(axis)
+        if axis := conda.axis(start, first.asked[0].axis):
+            tester.reporter.say("That leaves conda's own builds, so they are varied next.")
+            second = conclude(axis)
+            if second.causes or not first.causes:
+                return second
+            notes.append(f"conda's builds told no more: {second.found}")
     except (EnvdocError, Untestable) as error:
         is_needed = start.sources and conda.own_builds(start.base, start.runner)
         if isinstance(error, EnvdocError) and is_needed and not first.causes:
             raise
-        tester.history.add_note(f"conda's builds were not varied: {error}.")
-        return first
-    if second.causes or not first.causes:
-        return second
-    tester.history.take_notes()
-    for note in (*notes, f"conda's builds told no more: {second.found}"):
+        notes.append(f"conda's builds were not varied: {error}.")
+    tester.history.take_notes()  # the first answer stands, and so do its notes
+    for note in notes:
         tester.history.add_note(note)
     return first
 
