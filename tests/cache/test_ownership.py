@@ -10,7 +10,7 @@ import pytest
 from support.project import snapshot
 
 from envdoc import cache
-from envdoc.cache.standalone import disk, eviction
+from envdoc.cache.standalone import eviction
 from envdoc.cache.standalone.leases import BOOKS
 
 DIGEST = "0123456789abcdef"
@@ -110,15 +110,6 @@ def test_a_full_disk_can_be_pruned(old_cache, monkeypatch):
     monkeypatch.setattr(Path, "mkdir", refuse)
     eviction.prune(str(old_cache))
     assert files_in(old_cache) == {"lock"}
-
-
-def test_nothing_goes_while_the_first_release_is_searching(old_cache):
-    before = files_in(old_cache)
-    with disk.locked(str(old_cache / "lock"), shared=True):
-        eviction.trim(str(old_cache), 1)
-        with pytest.raises(eviction.Busy):
-            eviction.prune(str(old_cache))
-    assert files_in(old_cache) == before
 
 
 def test_holding_what_was_there_does_not_make_it_envdocs(root):

@@ -71,7 +71,7 @@ def usage(root: str) -> Usage:
 def prune(root: str) -> Usage:
     """Remove all that is envdoc's and not in use, and say what that was. Raises Busy."""
     with opened(root, wait=_PATIENCE) as ledger:
-        if _old_search_is_running(root) or any(x.running and x.is_a_search for x in ledger.leases):
+        if any(x.running and x.is_a_search for x in ledger.leases):
             raise Busy
         ledger.measure()
         ledger.itemise_bytecode()
@@ -96,8 +96,6 @@ def _evict(ledger: Ledger, limit: int, held: Callable[[Iterable[Lease]], set[str
         spared.update(e for e in notes if part_of(e) is DRAFTS)
         spared.update(e for e in notes if e.startswith("bytecode/") and notes[e].used >= began)
         groups += _victims(ledger, spared, size - int(limit * _LOW_WATER))
-    if not groups or _old_search_is_running(ledger.root):
-        return []
     return _remove(ledger, groups, held)
 
 
@@ -193,16 +191,6 @@ def _held(among: Iterable[Lease]) -> set[str]:
 
 def _running(among: Iterable[Lease]) -> set[str]:
     return _held(lease for lease in among if lease.running)
-
-
-def _old_search_is_running(root: str) -> bool:
-    """Version 0.1.0 takes no lease. Its searches share a lock on one empty file."""
-    path = f"{root}/lock"
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path) and not os.path.getsize(path):
-            with disk.locked(path) as had:
-                return not had
-    return False
 
 
 def _by_title(sizes: dict[str, int]) -> dict[str, int]:
