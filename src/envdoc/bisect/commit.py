@@ -5,7 +5,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from envdoc.bisect.axes import commits
-from envdoc.bisect.boundary import Boundary, NothingPasses, find_boundary
+from envdoc.bisect.boundary import Boundary, find_boundary
 from envdoc.bisect.cause import Cause, find_causes
 from envdoc.bisect.repository import Repository, RepositoryError
 from envdoc.bisect.result import Change, NoCulprit
@@ -29,15 +29,11 @@ def causes_at(boundary: Boundary) -> list[Cause]:
     """For a search that was of commits from the start. A dependency may yet be to blame."""
     causes = find_causes(_into_merges(boundary))
     return [
-        _as_commit(cause, cause.boundary)
+        replace(cause, change=_change(cause.boundary))
         if cause.boundary and isinstance(cause.boundary.bisection.axis, commits.Commits)
         else cause
         for cause in causes
     ]
-
-
-def _as_commit(cause: Cause, boundary: Boundary) -> Cause:
-    return replace(cause, change=_change(boundary))
 
 
 def _change(boundary: Boundary) -> Change:
@@ -76,7 +72,7 @@ def _into_merges(found: Boundary) -> Boundary:
             break
         try:
             found = find_boundary(replace(found.bisection, axis=axis.between(*parents)))
-        except (NoCulprit, NothingPasses, RepositoryError) as end:
+        except (NoCulprit, RepositoryError) as end:
             note = f"The commit is a merge, and was not traced into its branch. {end}"
             found.bisection.tester.history.add_note(note.strip())
             break

@@ -29,7 +29,7 @@ from envdoc.search.verdict import Verdict
 from envdoc.trial.images.place import Place
 from envdoc.trial.outcome import Environment, Trial
 from envdoc.trial.owners import imported_packages
-from envdoc.trial.requirements import needs
+from envdoc.trial.requirements import with_needs
 from envdoc.trial.setup import Copy, Pin, Setup
 from envdoc.trial.worker.contents import Contents
 
@@ -93,7 +93,7 @@ class Inside:
 
     def search(self) -> Boundary | None:
         """A passing and a failing trial in one image."""
-        for moved in dict.fromkeys(self._loads()):
+        for moved in dict.fromkeys(self._sets_to_move()):
             if moved <= self._cleared:
                 continue
             for ground in (self._bad, self._good):
@@ -182,8 +182,11 @@ class Inside:
     def _are_images(self) -> bool:
         return bool(self._good.trial.setup.image and self._bad.trial.setup.image)
 
-    def _loads(self) -> Iterator[Items]:
-        """What to move, in turn. Compiled code and paths may not suit the other image."""
+    def _sets_to_move(self) -> Iterator[Items]:
+        """In the order to try them: what the runs used, everything, and then only what is portable.
+
+        Compiled code, and variables that hold paths, may not suit the other image.
+        """
         sides = self._good, self._bad
         variables = Items(item for item in self._changes if item.kind == "variable")
         packages = Items(i for i in self._changes if i.kind == "package" and self._moves(i.key))
@@ -202,14 +205,11 @@ class Inside:
         copies = (side.environment.packages.get(name) for side in (self._good, self._bad))
         return not any(copy and copy.editable for copy in copies)
 
-    def _used(self, side: _Side) -> list[str]:
+    def _used(self, side: _Side) -> set[str]:
         """What its run imported, and what that requires, as torch does its libraries."""
         packages, markers = side.environment.packages, side.environment.markers
-        found = imported_packages(side.trial, self._bisection.tester.runner) or []
-        for name in found:
-            wanted = {need.name for need in needs(packages[name], markers)}
-            found += (wanted & packages.keys()).difference(found)
-        return found
+        imported = imported_packages(side.trial, self._bisection.tester.runner) or []
+        return with_needs(imported, packages, markers)
 
     def _boundary(self, ground: _Side, moved: Items) -> Boundary | None:
         is_in_bad = ground is self._bad

@@ -147,9 +147,7 @@ def _commits(found: Boundary, name: str, layout: Layout, repo: str | None) -> Co
             "It is in how they were built, or in what moved along."
         )
         return None
-    github = re.fullmatch(
-        r"(https://github\.com/[\w.-]+/[\w.-]+?)(\.git)?", layout.repository or ""
-    )
+    github = _GITHUB.fullmatch(layout.repository or "")
     return CommitRange(old, new, f"{github[1]}/compare/{old}...{new}" if github else None)
 
 

@@ -26,6 +26,7 @@ from envdoc.failure.messages import Mismatch
 from envdoc.fingerprint.collectors.packages import record_of
 from envdoc.fingerprint.inventory import Inventory
 from envdoc.fingerprint.model import Package
+from envdoc.trial.requirements import is_optional
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def suspects(
 
 
 def _is_for_training(package: Package) -> bool:
-    needed = (each for each in package.requires if "extra" not in each.partition(";")[2])
+    needed = (each for each in package.requires if not is_optional(each))
     return any(map(_FRAMEWORKS.match, (package.name, *needed)))
 
 

@@ -15,12 +15,14 @@ Import = ast.Import | ast.ImportFrom
 
 @contextlib.contextmanager
 def sparing_the_collector() -> Iterator[None]:
-    """For parsing many files. Syntax trees have no cycles, and the search takes a third longer."""
+    """For parsing many files. Syntax trees have no cycles, and looking for some adds a third."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if was_enabled:  # a training script that calls the API may have turned it off
+            gc.enable()
 
 
 class Module:

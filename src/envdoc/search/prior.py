@@ -9,12 +9,12 @@ from math import log2
 DOUBT = 0.15
 
 
-def hedged(weights: Sequence[float], doubt: float = DOUBT) -> list[float]:
+def hedged(weights: Sequence[float]) -> list[float]:
     """The weights as probabilities, none of them zero."""
     total = sum(weights)
     if not total:
         return [1 / len(weights) for _ in weights]
-    return [(1 - doubt) * weight / total + doubt / len(weights) for weight in weights]
+    return [(1 - DOUBT) * weight / total + DOUBT / len(weights) for weight in weights]
 
 
 def cuts(masses: Sequence[float], count: int = 1) -> list[int]:

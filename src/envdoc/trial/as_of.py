@@ -13,7 +13,7 @@ from envdoc.fingerprint.model import Package
 from envdoc.trial.build.torch_builds import is_irreplaceable
 from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.owners import imported_packages, owners, packages_in, project_sources
-from envdoc.trial.requirements import exact_pins, is_met, name_of, needs
+from envdoc.trial.requirements import exact_pins, is_met, name_of, needs, with_needs
 from envdoc.trial.runner import Runner
 from envdoc.trial.setup import Setup
 
@@ -65,13 +65,10 @@ def _left_over(
     moved: Mapping[str, str],
     runner: Runner,
 ) -> set[str]:
-    """What was in use and is no longer asked for, and what can no longer work."""
-    needed = sorted(staying)
-    for name in needed:
-        needed += (_needs([present[name]], runner) & present.keys() - moved.keys()).difference(
-            needed
-        )
-    then = {name: present[name] for name in present.keys() - used.difference(needed)}
+    """The packages to remove: those no longer asked for, and those that the rollback breaks."""
+    unmoved = {name: present[name] for name in present if name in staying or name not in moved}
+    needed = with_needs(staying, unmoved, runner.user.markers) & unmoved.keys()
+    then = {name: present[name] for name in present.keys() - (used - needed)}
     then |= {name: Package(name=name, version=pin) for name, pin in moved.items()}
 
     def is_broken(name: str) -> bool:

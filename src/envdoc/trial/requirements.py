@@ -1,6 +1,7 @@
 """Requirements: from files and scripts, and between installed packages."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ class Wanted:
 
     def add(self, text: str, folder: Path = Path()) -> None:
         path, bracket, extras = text.partition("[")
-        is_path = text.startswith((".", "/")) or (folder / text).is_file()
+        is_path = text.startswith((".", "/")) or os.path.isfile(folder / text)
         if is_path and (path.endswith(_ARCHIVES) or (folder / path).is_dir()):
             text = (folder / path).resolve().as_uri() + bracket + extras
         elif parse(text) is None and not re.match(r"[\w+]+://", text):
@@ -132,6 +133,17 @@ def needs(package: Package, markers: Mapping[str, str]) -> Iterable[Requirement]
             yield requirement
 
 
+def with_needs(
+    names: Iterable[str], packages: Mapping[str, Package], markers: Mapping[str, str]
+) -> set[str]:
+    """These names, and all that they require at any depth, whether or not `packages` has it."""
+    found = list(names)
+    for name in found:  # grows as it goes
+        wanted = needs(packages[name], markers) if name in packages else ()
+        found += {need.name for need in wanted}.difference(found)
+    return set(found)
+
+
 def is_met(requirement: Requirement, packages: Mapping[str, Package]) -> bool:
     if requirement.name not in packages:
         return False
@@ -163,12 +175,4 @@ def dependents_first(
     With `huggingface-hub` before `transformers`, the newest hub would drag in a transformers that
     no one who installed on that day got.
     """
-
-    def below(name: str) -> int:
-        found = [name]
-        for each in found:
-            wanted = needs(packages[each], markers) if each in packages else ()
-            found += {need.name for need in wanted}.difference(found)
-        return len(found)
-
-    return sorted(names, key=lambda name: (-below(name), name))
+    return sorted(names, key=lambda name: (-len(with_needs([name], packages, markers)), name))

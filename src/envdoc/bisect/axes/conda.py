@@ -184,11 +184,15 @@ def _pair(start: Start, good: Source, bad: Source, on_wheels: Axis) -> Pair:
     return Pair(candidates=sides, not_varied=not_varied)
 
 
+def editions(packages: Iterable[CondaBuild | CondaPackage]) -> set[tuple[str, str, str | None]]:
+    """Equal for two lists of the same builds."""
+    return {(each.name, each.version, each.build) for each in packages}
+
+
 def _listed(source: Source) -> set[tuple[str, str, str | None]]:
     if source.live:
-        builds = installed.installed_builds(source.fingerprint.python).values()
-        return {(each.name, each.version, each.build) for each in builds}
-    return {(each.name, each.version, each.build) for each in source.fingerprint.conda_packages}
+        return editions(installed.installed_builds(source.fingerprint.python).values())
+    return editions(source.fingerprint.conda_packages)
 
 
 def as_listed(setup: Setup, source: Source, runner: Runner) -> tuple[Setup, dict[str, str]]:

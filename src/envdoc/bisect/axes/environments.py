@@ -16,8 +16,7 @@ from envdoc.fingerprint.diff import differences
 from envdoc.fingerprint.interpreter import find_interpreter
 from envdoc.fingerprint.inventory import take_inventory
 from envdoc.fingerprint.model import CONDA_ONLY, Fingerprint
-from envdoc.fingerprint.readers.packages import UNLISTED as _UNLISTED
-from envdoc.fingerprint.readers.packages import from_conda
+from envdoc.fingerprint.readers.packages import UNLISTED, from_conda
 from envdoc.fingerprint.source import Source, merge, python_among
 from envdoc.fingerprint.variables import is_ml_variable
 from envdoc.trial import trust
@@ -25,7 +24,7 @@ from envdoc.trial.build.base import pin_of
 from envdoc.trial.build.pythons import minor_of
 from envdoc.trial.options import TrialOptions
 from envdoc.trial.outcome import Environment, Untestable
-from envdoc.trial.requirements import needs, parse_version, satisfies_pin
+from envdoc.trial.requirements import parse_version, satisfies_pin, with_needs
 from envdoc.trial.runner import Runner
 from envdoc.trial.setup import Pin, Setup
 from envdoc.trial.sources import read_source
@@ -152,7 +151,7 @@ class _Sides:
         setup = replace(setup, held=pins, lenient=True, requirements=wanted)
         if not source.fingerprint.packages_complete:
             return self._filled(setup, other_pins)
-        kept = {package.name for package in listed} | (set() if source.live else _UNLISTED)
+        kept = {package.name for package in listed} | (set() if source.live else UNLISTED)
         # A good side worked, so it had whatever its packages need, even if its list omits it.
         if source is self.good and not source.live:
             kept |= self._needed(setup, kept)
@@ -168,11 +167,8 @@ class _Sides:
     def _needed(self, setup: Setup, names: set[str]) -> set[str]:
         if not (environment := self._built(setup)):
             return set()
-        found = [name for name in names if name in environment.packages]
-        for name in found:
-            wanted = {need.name for need in needs(environment.packages[name], environment.markers)}
-            found += (wanted & environment.packages.keys()).difference(found)
-        return set(found)
+        packages = environment.packages
+        return with_needs(names, packages, environment.markers) & packages.keys()
 
     def _built(self, setup: Setup) -> Environment | None:
         try:

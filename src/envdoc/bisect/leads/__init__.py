@@ -15,11 +15,11 @@ def leads(case: Case) -> Iterator[Lead]:
     yield from recorded.leads(_records(case))
     yield from past.before_the_name_changed(case)
     # A conda prefix may be gigabytes, so it waits unless conda made the last change.
-    of_conda = conda.as_recorded(case)
-    yield from of_conda if conda.changed_last(case) else ()
+    is_conda_first = conda.changed_last(case)
+    yield from conda.as_recorded(case) if is_conda_first else ()
     yield from past.earlier_days(case)
     yield from past.earlier_releases(case)
-    yield from of_conda
+    yield from () if is_conda_first else conda.as_recorded(case)
     yield from conda.earlier_days(case)
     last = [past.earlier_pythons, past.later_releases]
     # Another Python needs every package again, which with torch is gigabytes.

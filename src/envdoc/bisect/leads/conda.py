@@ -9,14 +9,12 @@ from msgspec.structs import replace
 from envdoc.bisect.axes import Pair, conda
 from envdoc.bisect.axes.calendar import end_of
 from envdoc.bisect.leads.interface import Case, Lead
-from envdoc.bisect.leads.records import day_of
-from envdoc.errors import EnvdocError
+from envdoc.bisect.leads.records import local_time, parse_time
 from envdoc.fingerprint.collectors.conda_history import recent_changes
 from envdoc.fingerprint.model import CondaPackage
 from envdoc.search.verdict import Verdict
-from envdoc.trial.outcome import Untestable
 from envdoc.trial.owners import is_named_in
-from envdoc.trial.setup import CondaBuilds, Setup
+from envdoc.trial.setup import CondaBuilds
 from envdoc.units import some
 from envdoc.watch import snapshots
 
@@ -38,25 +36,27 @@ def as_recorded(case: Case) -> Iterator[Lead]:
     if not own:
         return
     then = {n: CondaPackage(name=n, version=b.version, build=b.build) for n, b in own.items()}
-    seen = [_editions([*then.values()])]
+    seen = [conda.editions(own.values())]
     states = []
     for change in recent_changes(runner.user.python.base_prefix)[::-1][:_MOST_TRANSACTIONS]:
         added = {package.name for package in change.added}
         then = {name: package for name, package in then.items() if name not in added}
         then |= {package.name: package for package in change.removed}
-        time = datetime.strptime(change.time, "%Y-%m-%dT%H:%M:%S%z")
+        time = parse_time(change.time)
         names = [*dict.fromkeys(package.name for package in (*change.removed, *change.added))]
-        said = f"On {day_of(time)} conda changed {some(names, 4)}"
+        said = f"On {local_time(time)} conda changed {some(names, 4)}"
         reason = f"{said}, so its earlier builds are put back."
-        states.append((f"conda's packages before {day_of(time)}", [*then.values()], reason, time))
+        states.append(
+            (f"conda's packages before {local_time(time)}", [*then.values()], reason, time)
+        )
     saved = snapshots.of_job(snapshots.job_of(runner.repro.argv, runner.repro.cwd))
     for snapshot in [each for each in saved if each.ended_well or each.steps][:1]:
-        day, listed = day_of(snapshot.started), snapshot.fingerprint.conda_packages
+        day, listed = local_time(snapshot.started), snapshot.fingerprint.conda_packages
         reason = f"Under `envdoc run` on {day} the job had other conda packages."
         states.append((f"conda's packages of {day}", listed, reason, snapshot.started))
     for label, listed, reason, time in states:
-        if listed and _editions(listed) not in seen:
-            seen.append(_editions(listed))
+        if listed and conda.editions(listed) not in seen:
+            seen.append(conda.editions(listed))
             yield _lead(case, label, functools.partial(_matching, case, listed), reason, time)
 
 
@@ -83,10 +83,6 @@ def earlier_days(case: Case) -> Iterator[Lead]:
             return
 
 
-def _editions(listed: Sequence[CondaPackage]) -> set[tuple[str, str, str | None]]:
-    return {(package.name, package.version, package.build) for package in listed}
-
-
 def _matching(case: Case, listed: Sequence[CondaPackage]) -> CondaBuilds:
     return conda.channels_for(case.start.runner).matching(listed)[0]
 
@@ -98,19 +94,11 @@ def _lead(
     reason: str,
     since: datetime | None = None,
 ) -> Lead:
-    """A channel that is out of reach ends only this lead, and the answer says so."""
     base, runner = case.start.base, case.start.runner
 
-    @functools.cache
     def pair() -> Pair:
         now = conda.as_installed(base, runner.user)
-        try:
-            runner.build(then := replace(now, conda=builds()))
-        except EnvdocError as error:
-            raise Untestable("; ".join(filter(None, (str(error), error.hint)))) from None
+        runner.build(then := replace(now, conda=builds()))
         return Pair.of(then, now, ["good", "installed"]).rebuilt_from(None, base)
 
-    def setup() -> Setup:
-        return pair().candidates[0].make_setup()
-
-    return Lead(label, setup, reason, since, varies="conda's packages", pair=pair)
+    return Lead.of_pair(label, pair, reason, since, varies="conda's packages")

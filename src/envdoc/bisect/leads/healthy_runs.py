@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from envdoc.bisect.leads.interface import Case
-from envdoc.bisect.leads.records import Record, day_of, is_as_now
+from envdoc.bisect.leads.records import Record, is_as_now, local_time
 from envdoc.fingerprint.model import Fingerprint
 from envdoc.fingerprint.variables import is_setting, ml_variables
 from envdoc.redact import is_redacted
@@ -30,7 +30,7 @@ def records(case: Case) -> Iterator[Record]:
     saved = snapshots.of_job(snapshots.job_of(repro.argv, repro.cwd))
     saved.sort(key=lambda each: 0 if went_further(each) else 1 if each.ended_well else 2)
     for snapshot in saved:
-        then, day = _here_and_now(snapshot.fingerprint), day_of(snapshot.started)
+        then, day = _here_and_now(snapshot.fingerprint), local_time(snapshot.started)
         seen = f"Under `envdoc run` on {day} the job {_deed(snapshot)}"
         if not is_as_now(then, case):
             reason = f"{seen}, so that environment is assumed to be good."

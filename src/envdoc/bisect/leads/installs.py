@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from envdoc.bisect.leads.interface import Case
-from envdoc.bisect.leads.records import Record, day_of, with_versions
+from envdoc.bisect.leads.records import Record, local_time, parse_time, with_versions
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.collectors.conda_history import recent_changes
 from envdoc.fingerprint.model import CondaChange, Package
@@ -48,7 +48,7 @@ def records(case: Case) -> Iterator[Record]:
     for batch in sorted(batches, key=lambda each: each.time)[::-1][:_MOST_BATCHES]:
         if versions := batch.undo():
             undone |= versions
-            label = f"the packages before {day_of(batch.time)}"
+            label = f"the packages before {local_time(batch.time)}"
             yield Record(label, with_versions(case, undone), batch.reason, batch.time)
 
 
@@ -68,9 +68,9 @@ def _by_conda(case: Case, change: CondaChange) -> _Batch | None:
         if added.get(name) != removed.get(name)  # and not merely another build
     }
     telling = [name for name in versions if name in _used(case) or name not in added]
-    time = _parse(change.time)
+    time = parse_time(change.time)
     reason = (
-        f"On {day_of(time)} conda changed {some(telling, 4)}. "
+        f"On {local_time(time)} conda changed {some(telling, 4)}. "
         "The job is assumed to have worked before that."
     )
     return _Batch(time, versions.copy, reason) if telling else None
@@ -79,7 +79,7 @@ def _by_conda(case: Case, change: CondaChange) -> _Batch | None:
 def _by_time(case: Case) -> Iterator[_Batch]:
     """The first batch made the environment, so there is nothing before it to go back to."""
     own = case.start.runner.user.packages
-    times = {p.name: _parse(p.installed) for p in own if p.installed and p.name not in UNLISTED}
+    times = {p.name: parse_time(p.installed) for p in own if p.installed and p.name not in UNLISTED}
     ordered = sorted(times.values())
     pauses = [(end, start) for end, start in itertools.pairwise(ordered) if start - end > _PAUSE]
     used = _used(case) if pauses else set()
@@ -90,7 +90,7 @@ def _by_time(case: Case) -> Iterator[_Batch]:
         batch = [p for p in movable if start <= times[p.name] <= end and not is_irreplaceable(p)]
         if batch:
             reason = (
-                f"The install of {day_of(start)} brought {some([p.name for p in batch], 4)}. "
+                f"The install of {local_time(start)} brought {some([p.name for p in batch], 4)}. "
                 "The job is assumed to have worked before that, with earlier releases."
             )
             yield _Batch(start, partial(_as_before, case, batch, before), reason)
@@ -126,7 +126,3 @@ def _earlier_release(
         if version < installed and not (version.is_prerelease or release.yanked):
             older.append(release.version)
     return older[-1] if older and (is_named or not was_there) else None
-
-
-def _parse(time: str) -> datetime:
-    return datetime.strptime(time, "%Y-%m-%dT%H:%M:%S%z")

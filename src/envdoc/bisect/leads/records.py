@@ -5,7 +5,6 @@ that the user would have to agree to. That is usually enough, costs no large dow
 question. Only if it does not pass is the record tried whole.
 """
 
-import functools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,15 +15,12 @@ from msgspec.structs import replace
 from envdoc.bisect.axes import environments
 from envdoc.bisect.axes.interface import Pair
 from envdoc.bisect.leads.interface import Case, Lead
-from envdoc.errors import EnvdocError
 from envdoc.fingerprint.diff import differences
 from envdoc.fingerprint.model import Fingerprint, Package, Python, partial_fingerprint
 from envdoc.fingerprint.source import Source
 from envdoc.fingerprint.variables import ml_variables
 from envdoc.trial import trust
 from envdoc.trial.build.torch_builds import is_vendors
-from envdoc.trial.outcome import Untestable
-from envdoc.trial.setup import Setup
 
 _MOST_RUNS = 4  # on records that turn out to be stale
 _MOST_LARGE = 1  # records whose torch is fetched
@@ -75,19 +71,12 @@ class Records:
             return None
         self._seen.append(changes)
 
-        @functools.cache
         def pair() -> Pair:
             good = Source(name=record.label, fingerprint=then)
             bad = Source(name="", fingerprint=self._here, live=True)
-            try:
-                return environments.axis(self._case.start._replace(sources=(good, bad)))
-            except EnvdocError as error:  # the user did not agree, which ends only this lead
-                raise Untestable("; ".join(filter(None, (str(error), error.hint)))) from None
+            return environments.axis(self._case.start._replace(sources=(good, bad)))
 
-        def setup() -> Setup:
-            return pair().candidates[0].make_setup()
-
-        return Lead(label, setup, record.reason, record.since, varies=label, pair=pair)
+        return Lead.of_pair(label, pair, record.reason, record.since, varies=label)
 
 
 def present(case: Case) -> Fingerprint:
@@ -112,7 +101,12 @@ def is_as_now(then: Fingerprint, case: Case) -> bool:
     return not _changes(then, present(case))
 
 
-def day_of(time: datetime) -> str:
+def parse_time(text: str) -> datetime:
+    """As a Fingerprint has it."""
+    return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S%z")
+
+
+def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M}"
 
 

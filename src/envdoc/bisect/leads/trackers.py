@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from envdoc.bisect.leads.interface import Case
-from envdoc.bisect.leads.records import Record, day_of, is_as_now, with_versions
+from envdoc.bisect.leads.records import Record, is_as_now, local_time, with_versions
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.model import Fingerprint
 from envdoc.fingerprint.source import read_source
@@ -54,7 +54,7 @@ def records(case: Case) -> Iterator[Record]:
         if not is_as_now(then, case):
             reason = (
                 f"The job is assumed to have worked with the packages that {run.tracker} saved "
-                f"on {day_of(run.time)}, in `{os.path.relpath(run.requirements, project)}`."
+                f"on {local_time(run.time)}, in `{os.path.relpath(run.requirements, project)}`."
             )
             yield Record(f"the packages of {run.tracker}'s {run.name}", then, reason, run.time)
 

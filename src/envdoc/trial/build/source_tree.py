@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from envdoc.cache import hold
+from envdoc.files import replace_file
 from envdoc.trial.index.access import TIMEOUT, out_of_reach, session_for, with_its_login
 from envdoc.trial.index.releases import File, Release
 from envdoc.trial.index.settings import IndexSettings, local_path
@@ -87,9 +88,7 @@ def _folder(name: str) -> Path:
 def _write_once(path: Path, content: bytes) -> None:
     """A search does not resume if a file of its repro is newer than it."""
     if not path.exists():
-        draft = path.with_name(f".{os.getpid()}")
-        draft.write_bytes(content)
-        draft.replace(path)
+        replace_file(path, content)
 
 
 def _download(url: str, index: IndexSettings) -> bytes:

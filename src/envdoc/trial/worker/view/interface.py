@@ -6,6 +6,9 @@ from typing import Any, Iterable, Iterator
 
 from envdoc.trial.worker.view.writes import Write
 
+PSEUDO_FOLDERS = ("/proc", "/sys", "/dev")
+SHARED_MEMORY = "/dev/shm"
+
 
 class Forbidden(Exception):
     """The run is about to change a real file. The argument is its path."""
@@ -60,3 +63,8 @@ class View:
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
+def is_pseudo_file(path: str) -> bool:
+    """One of the kernel's own, which no view covers. Shared memory holds real files."""
+    return is_within(path, PSEUDO_FOLDERS) and not is_within(path, [SHARED_MEMORY])

@@ -26,12 +26,18 @@ from typing import Callable, Iterator
 from envdoc.cache.standalone.disk import delete_tree, names_in
 from envdoc.trial.worker import files
 from envdoc.trial.worker.view import spelled
-from envdoc.trial.worker.view.interface import Forbidden, Unprepared, View, is_within
+from envdoc.trial.worker.view.interface import (
+    PSEUDO_FOLDERS,
+    Forbidden,
+    Unprepared,
+    View,
+    is_pseudo_file,
+    is_within,
+)
 from envdoc.trial.worker.view.writes import Write, link_at, resolve
 
 _MARK = "/."
-_KERNELS = ("/proc", "/sys", "/dev")
-_SYSTEM = (*_KERNELS, "/bin", "/etc", "/lib", "/lib64", "/run", "/sbin", "/usr/bin", "/usr/lib")
+_SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/run", "/sbin", "/usr/bin", "/usr/lib")
 _NOT_OPENED = {".git", "__pycache__", "node_modules", "site-packages", "conda-meta"}
 _SEARCHED = re.compile(r"(?!PYTHON).*PATH$|LD_|_$")  # for programs and libraries
 _OPENED_ENTRIES = 1000  # for each folder that the run is given
@@ -139,7 +145,8 @@ class Mirror(View):
 
     def _can_lead(self, path: str) -> bool:
         real = os.path.realpath(path)
-        return not (is_within(real, [*_SYSTEM, *self._writable]) or real in self._temporary)
+        as_they_are = [*PSEUDO_FOLDERS, *_SYSTEM, *self._writable]
+        return not (is_within(real, as_they_are) or real in self._temporary)
 
     def _respell(self, copy: str) -> None:
         self._copies.append(copy)
@@ -232,7 +239,7 @@ def _behind(link: str) -> str | None:
 
 
 def _is_to_guard(write: Write, index: int, real: str) -> bool:
-    if is_within(real, _KERNELS) and not is_within(real, ["/dev/shm"]):
+    if is_pseudo_file(real):
         return False
     return write.action == "enter" or write.changes(index, real)
 

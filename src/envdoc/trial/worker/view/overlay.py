@@ -27,12 +27,16 @@ from typing import Any, Iterator
 from envdoc.cache.standalone.disk import delete_tree, names_in
 from envdoc.trial.worker import files
 from envdoc.trial.worker.view import kernel
-from envdoc.trial.worker.view.interface import Unprepared, View, is_within
+from envdoc.trial.worker.view.interface import (
+    SHARED_MEMORY,
+    Unprepared,
+    View,
+    is_pseudo_file,
+    is_within,
+)
 from envdoc.trial.worker.view.moves import move_across
 from envdoc.trial.worker.view.writes import Write, link_at, resolve
 
-_SHARED_MEMORY = "/dev/shm"
-_KERNELS = ("/proc", "/sys", "/dev")
 _NO_FILES = {"autofs", "binfmt_misc", "cgroup", "cgroup2", "devpts", "hugetlbfs", "mqueue", "nsfs"}
 _NO_FILES |= {"proc", "rpc_pipefs", "sysfs"}
 _SMALL_FILE = 1 << 20
@@ -54,7 +58,7 @@ class Overlay(View):
         self._cwd, self._shared, self._hints, self._prepared = cwd, shared, hints, prepared
         self._root = f"{place}/root"
         # Shared memory stays memory, and keeps its size.
-        self._in_memory = f"{_SHARED_MEMORY}/{os.path.basename(place)}"
+        self._in_memory = f"{SHARED_MEMORY}/{os.path.basename(place)}"
         self._mounts: dict[str, kernel.Mount] = {}
         self._is_mapped = False  # only this user and group exist in the namespace
         self._options = ""
@@ -90,7 +94,7 @@ class Overlay(View):
         root = f"/proc/{write.pid}/root"
         paths = [resolve(write, path, lambda link: link_at(root + link)) for path in write.paths]
         for index, path in enumerate(paths):
-            if not _is_kernels(path) and self._is_unprepared(write, index, root, path):
+            if not is_pseudo_file(path) and self._is_unprepared(write, index, root, path):
                 raise Unprepared(path)
         if write.action in ("rename", "link") and len(paths) == 2 and not write.flags:
             return move_across(write.action, root, *paths)
@@ -136,8 +140,8 @@ class Overlay(View):
         mount = self._mounts[max((m for m in self._mounts if is_within(path, [m])), key=len)]
         below = _outermost([m for m in self._mounts if m != path and is_within(m, [path])])
         self._layers[path] = "real"
-        if _is_kernels(path) or mount.type in _NO_FILES or not mount.is_writable:
-            self.needs_watching |= mount.type == "autofs" and not _is_kernels(path)
+        if is_pseudo_file(path) or mount.type in _NO_FILES or not mount.is_writable:
+            self.needs_watching |= mount.type == "autofs" and not is_pseudo_file(path)
         elif not os.path.isdir(path):
             self._cover_file(path)
         elif self._overlay(path):
@@ -153,7 +157,7 @@ class Overlay(View):
                 self._cover(point)
 
     def _overlay(self, path: str) -> bool:
-        layer = self._new_layer(self._in_memory if path == _SHARED_MEMORY else self.place)
+        layer = self._new_layer(self._in_memory if path == SHARED_MEMORY else self.place)
         try:
             self._prepare(path, f"{layer}/upper")
             _lay(path, layer, self._root + path, self._options)
@@ -271,10 +275,6 @@ def _lay(lower: str, layer: str, target: str, options: str) -> None:
         kernel.mount("overlay", target, 0, "overlay", options)
     finally:
         os.close(folder)
-
-
-def _is_kernels(path: str) -> bool:
-    return is_within(path, _KERNELS) and not is_within(path, [_SHARED_MEMORY])
 
 
 def _is_foreign(path: str) -> bool:
