@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,10 +23,36 @@ PLATFORMS = [
 ]
 # The oldest releases in the examples have no wheels for newer Pythons.
 EXAMPLE_PYTHON = ">=3.9,<3.13"
+# The slow tests that have a session of their own. `slow` runs all the others.
+OWN_TESTS = {
+    "action": ["tests/test_action.py"],
+    "cases": ["tests/bisect/test_cases.py", "tests/bisect/test_torchrun.py"],
+    "images": ["tests/bisect/test_images.py"],
+    "netcheck": ["tests/netcheck/test_real_torch.py"],
+    "stalls": ["tests/stall/test_real_torch.py"],
+}
 
 
 def install(session: nox.Session, group: str | None = None) -> None:
     session.install("-e", ".", *(GROUPS[group] if group else ()))
+
+
+def install_for_tests(session: nox.Session) -> None:
+    """The tests start envdoc a thousand times, often where it may not write its own bytecode."""
+    install(session, "test")
+    folders = ("src", session.virtualenv.location)
+    session.run("python", "-m", "compileall", "-qq", "-j0", *folders, success_codes=[0, 1])
+
+
+def run_own_tests(session: nox.Session, **env: str) -> None:
+    session.run("pytest", "-m", "", *OWN_TESTS[session.name], *session.posargs, env=env)
+
+
+def require_test_image(session: nox.Session) -> None:
+    """Without it, tests would skip."""
+    inspect = ("docker", "image", "inspect", "envdoc-test:latest")
+    if not shutil.which("docker") or subprocess.run(inspect, capture_output=True).returncode:
+        session.error("start Docker, and run containers/build-test-image.sh as root")
 
 
 def example_environment(session: nox.Session) -> str:
@@ -81,87 +108,78 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests, less those marked slow."""
-    install(session, "test")
+    install_for_tests(session)
     session.run("pytest", *(session.posargs or ("-q", "-n", "auto", "--dist", "worksteal")))
 
 
 @nox.session
-def cases(session: nox.Session) -> None:
-    """Every real regression in tests/cases, some in Docker too, and a two-rank torchrun."""
-    install(session, "test")
-    paths = ("tests/bisect/test_cases.py", "tests/bisect/test_torchrun.py")
+def slow(session: nox.Session) -> None:
+    """The slow tests that no other session runs. Needs Docker and micromamba."""
+    require_test_image(session)
+    install_for_tests(session)
     session.run(
         "pytest",
-        "-m",
-        "",
-        *paths,
+        *("-m", "slow and not slurm and not runtimes"),
+        *(f"--ignore={path}" for paths in OWN_TESTS.values() for path in paths),
         *session.posargs,
         env={"ENVDOC_TORCH_ENV": torch_environment(session)},
     )
-
-
-@nox.session
-def images(session: nox.Session) -> None:
-    """Bisect images in a registry on loopback. Needs Docker, and Debian's docker-registry."""
-    install(session, "test")
-    session.run("pytest", "-m", "slow", "tests/bisect/test_images.py", *session.posargs)
 
 
 @nox.session
 def action(session: nox.Session) -> None:
     """Lint the GitHub Action and the workflows, and run its steps on a real project."""
-    install(session, "test")
+    install_for_tests(session)
     linters = conda_environment(session, "actionlint", "actionlint", "shellcheck")
-    path = f"{session.bin}:{linters}/bin:{os.environ['PATH']}"
-    session.run("pytest", "-m", "", "tests/test_action.py", *session.posargs, env={"PATH": path})
+    run_own_tests(session, PATH=f"{session.bin}:{linters}/bin:{os.environ['PATH']}")
 
 
 @nox.session
-def slow(session: nox.Session) -> None:
-    """The slow tests that `cases`, `images`, `netcheck`, `runtimes`, `slurm` and `stalls` leave."""
-    install(session, "test")
-    session.run(
-        "pytest",
-        "-m",
-        "slow and not slurm and not runtimes",
-        "-k",
-        "not test_action and not test_cases and not test_images and not test_torchrun and not test_real_torch",
-        *session.posargs,
-        env={"ENVDOC_TORCH_ENV": torch_environment(session)},
-    )
+def cases(session: nox.Session) -> None:
+    """Every real regression in tests/cases, some in Docker too, and a two-rank torchrun."""
+    require_test_image(session)
+    install_for_tests(session)
+    run_own_tests(session, ENVDOC_TORCH_ENV=torch_environment(session))
+
+
+@nox.session
+def images(session: nox.Session) -> None:
+    """Bisect images in a registry on loopback. Needs Docker, and Debian's docker-registry."""
+    require_test_image(session)
+    if not shutil.which("docker-registry"):  # whose package also starts a service, so ask
+        session.error("install Debian's docker-registry")
+    install_for_tests(session)
+    run_own_tests(session)
 
 
 @nox.session
 def netcheck(session: nox.Session) -> None:
     """Score netcheck under each launcher, and on eight hosts with faults. Needs root."""
-    install(session, "test")
+    install_for_tests(session)
     environments = {
         "ENVDOC_TORCH_ENV": torch_environment(session),
         "ENVDOC_OLD_TORCH_ENV": old_torch_environment(session),
         "ENVDOC_MPI_ENV": conda_environment(session, "mpi", "openmpi"),
     }
-    tests = ("-m", "slow", "tests/netcheck", "--durations=0")
-    session.run("pytest", *tests, *session.posargs, env=environments)
+    with running_slurm(session):
+        run_own_tests(session, **environments, PYTEST_ADDOPTS="--durations=0")
 
 
 @nox.session
 def stalls(session: nox.Session) -> None:
     """Stall a real job in each way, on an old torch and a new one."""
-    install(session, "test")
-    environments = {
-        "ENVDOC_TORCH_ENV": torch_environment(session),
-        "ENVDOC_OLD_TORCH_ENV": old_torch_environment(session),
-    }
-    tests = ("-m", "slow", "tests/stall/test_real_torch.py")
-    session.run("pytest", *tests, *session.posargs, env=environments)
+    install_for_tests(session)
+    new, old = torch_environment(session), old_torch_environment(session)
+    run_own_tests(session, ENVDOC_TORCH_ENV=new, ENVDOC_OLD_TORCH_ENV=old)
 
 
 @nox.session
 def slurm(session: nox.Session) -> None:
     """Start a one-node Slurm, test on it, and stop it. Needs root and Debian's packages."""
-    install(session, "test")
+    install_for_tests(session)
+    tests = ("-m", "slurm and not runtimes", "--ignore=tests/netcheck")
     with running_slurm(session):
-        session.run("pytest", "-q", "-m", "slurm and not runtimes", *session.posargs)
+        session.run("pytest", "-q", *tests, *session.posargs)
 
 
 @nox.session

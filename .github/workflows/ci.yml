@@ -23,5 +23,5 @@ jobs:
             3.10
             3.12
             3.11
-      # The nox sessions lint, types, layers, demo, tests and slurm.
+      # The nox sessions lint, types, layers, wheels, demo, tests and slurm.
       - run: .ci/run

@@ -66,10 +66,9 @@ def test_under_mpirun(torch, require):
 
 
 @pytest.mark.slurm
-def test_under_srun():
-    torch = os.environ.get("ENVDOC_TORCH_ENV")
-    if not (torch and shutil.which("srun") and os.path.exists("/etc/slurm/slurm.conf")):
-        pytest.skip("needs both ENVDOC_TORCH_ENV and a running Slurm")
+def test_under_srun(torch, require):
+    is_running = shutil.which("srun") and os.path.exists("/etc/slurm/slurm.conf")
+    require(is_running, "needs `containers/slurm.sh start`")
     assert launched(["srun", "--ntasks", "3"], torch) == ("srun", 3)
 
 
