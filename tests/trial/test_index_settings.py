@@ -52,3 +52,21 @@ def test_a_requirements_file_as_powershell_and_pip_compile_write_it(tmp_path):
     wanted.add_file(tmp_path / "all.txt")
     assert (wanted.requirements, wanted.constraints) == (["six", "idna==3.7"], ["numpy<2"])
     assert wanted.index_options == [("--extra-index-url", "https://b.test")]
+
+
+def test_uvs_relative_paths_hold_in_a_subfolder(tmp_path, monkeypatch):
+    (tmp_path / "uv.toml").write_text('find-links = ["wheels"]\n[[index]]\nurl = "simple"\n')
+    for name in ("wheels", "jobs"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "jobs")
+    assert read_index_settings().folders == [str(tmp_path / "simple"), str(tmp_path / "wheels")]
+
+
+@pytest.mark.parametrize("is_default", ["true", "false"])
+def test_a_flat_index_is_a_folder_of_files(tmp_path, is_default):
+    (tmp_path / "uv.toml").write_text(
+        f'[[index]]\nurl = "."\nformat = "flat"\ndefault = {is_default}'
+    )
+    settings = read_index_settings()
+    assert (settings.find_links, settings.extra) == ((tmp_path.as_uri(),), ())
+    assert settings.no_index == (is_default == "true")

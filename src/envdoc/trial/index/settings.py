@@ -200,9 +200,9 @@ def local_path(url: str) -> str | None:
     return unquote(urlsplit(url).path) if url.startswith("file:") else None
 
 
-def as_url(source: str) -> str:
+def as_url(source: str, folder: Path = Path()) -> str:
     is_remote = "://" in source or source.startswith("file:")
-    return source if is_remote else Path(source).expanduser().absolute().as_uri()
+    return source if is_remote else (folder / os.path.expanduser(source)).absolute().as_uri()
 
 
 def _pip_settings(prefix: str | None) -> dict[str, str]:
@@ -240,7 +240,7 @@ def _uv_settings() -> dict[str, Any]:
         tables = [next(filter(None, nearby), {}), *shared]
     settings: dict[str, Any] = {}
     for table in tables:
-        for name, value in (table | table.get("pip", {})).items():
+        for name, value in table.items():
             if isinstance(value, list):
                 settings[name] = [*settings.get(name, ()), *value]
             else:
@@ -255,7 +255,33 @@ def _uv_table(path: Path) -> dict[str, Any]:
         return {}
     except (msgspec.DecodeError, UnicodeError) as error:
         raise EnvdocError(f"cannot read uv's settings in `{path}`: {error}") from None
-    return table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
+    table = table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
+    return _flat_as_links(_anchored(table | table.get("pip", {}), path.parent))
+
+
+def _flat_as_links(table: dict[str, Any]) -> dict[str, Any]:
+    """An index of the format "flat" is one page or folder of files, as `find-links` takes."""
+    indexes = [each for each in table.get("index", ()) if not each.get("explicit")]
+    if not (flat := [each for each in indexes if each.get("format") == "flat"]):
+        return table
+    others = [each for each in indexes if each not in flat]
+    links = [*table.get("find-links", ()), *(each["url"] for each in flat)]
+    if any(each.get("default") for each in flat):  # then the public index is not to be asked
+        table = table | {"no-index": table.get("no-index") or not others}
+        others[-1:] = [each | {"default": True} for each in others[-1:]]
+    return table | {"index": others, "find-links": links}
+
+
+def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """uv reads a relative path from the folder of the file that holds it."""
+    found = dict(table)
+    for name in table.keys() & {"find-links", "extra-index-url"}:
+        found[name] = [as_url(source, folder) for source in table[name]]
+    if "index-url" in table:
+        found["index-url"] = as_url(table["index-url"], folder)
+    if "index" in table:
+        found["index"] = [each | {"url": as_url(each["url"], folder)} for each in table["index"]]
+    return found
 
 
 def _from_variable(index: str) -> str:
