@@ -2,7 +2,6 @@
 
 import base64
 import importlib.metadata
-import logging
 import os
 import sys
 import sysconfig
@@ -14,15 +13,13 @@ from uv import find_uv_bin
 
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.inventory import Inventory, inventory_command, parse_inventory
-from envdoc.process.capture import capture
 from envdoc.trial.build.lease import StoreLease, here
+from envdoc.trial.build.tools import install_tool
 from envdoc.trial.index.settings import IndexSettings
 from envdoc.trial.runtimes.container import mirrored_variables
 from envdoc.trial.runtimes.interface import Runtime
 from envdoc.trial.setup import digest
 from envdoc.trial.worker import guest
-
-_log = logging.getLogger(__name__)
 
 
 class BuildHost:
@@ -88,11 +85,8 @@ def _uv_for(image: Inventory, version: str, index: IndexSettings) -> bytes:
     if sys.platform == "linux" and (image.soabi or "").endswith(triplet):
         return Path(find_uv_bin()).read_bytes()
     with tempfile.TemporaryDirectory() as target:
-        words = ["pip", "install", "--no-config", "--python", sys.executable, "--target", target]
-        words += [f"--python-platform={image.markers['platform_machine']}-unknown-linux-musl"]
-        words += [*index.uv_arguments(), f"uv=={version}"]
-        _log.debug("uv %s", " ".join(words))
-        done = capture([find_uv_bin(), *words], timeout=600, env=os.environ | index.uv_variables())
+        platform = f"{image.markers['platform_machine']}-unknown-linux-musl"
+        done = install_tool(f"uv=={version}", target, index, f"--python-platform={platform}")
         if done.returncode:
             raise EnvdocError(f"cannot get uv for the image: {done.stderr.strip()}")
         return Path(target, "bin/uv").read_bytes()

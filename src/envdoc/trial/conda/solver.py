@@ -8,11 +8,10 @@ import sys
 import sysconfig
 
 from packaging.requirements import Requirement
-from uv import find_uv_bin
 
 from envdoc.cache import hold
 from envdoc.errors import EnvdocError
-from envdoc.process.capture import capture
+from envdoc.trial.build.tools import install_tool
 from envdoc.trial.index.settings import IndexSettings
 from envdoc.trial.setup import digest
 from envdoc.trial.worker import files
@@ -41,10 +40,7 @@ def _is_installed() -> bool:
 
 def _fetch(folder: str, index: IndexSettings) -> None:
     with files.draft_beside(folder) as draft:
-        words = ["pip", "install", "--no-config", "--no-build", "--link-mode=copy"]
-        words += ["--python", sys.executable, "--target", draft, *index.uv_arguments(), REQUIREMENT]
-        done = capture([find_uv_bin(), *words], timeout=600, env=os.environ | index.uv_variables())
-        if done.returncode:
+        if install_tool(REQUIREMENT, draft, index).returncode:
             raise EnvdocError(
                 "conda's packages need the solver py-rattler, which is neither installed nor to "
                 "be had from your index",

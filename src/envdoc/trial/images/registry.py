@@ -6,7 +6,6 @@ names a service that gives a token, for the login or, where a repository is publ
 
 import contextlib
 import glob
-import ipaddress
 import logging
 import os
 from collections.abc import Iterator
@@ -22,8 +21,10 @@ from requests.auth import AuthBase, HTTPBasicAuth
 from envdoc.errors import EnvdocError, root_cause
 from envdoc.trial.index.access import TIMEOUT, session_for
 from envdoc.trial.index.settings import IndexSettings
+from envdoc.trial.runtimes.image_names import is_loopback
 
 _log = logging.getLogger(__name__)
+_CERTIFICATES = "/etc/*/certs.d"  # Docker's, or Podman's
 
 
 class _Page(msgspec.Struct):
@@ -64,7 +65,7 @@ class Registry:
         """Raises EnvdocError."""
         try:
             with session_for(self._settings, f"https://{self._host}") as session:
-                session.auth, session.trust_env = _Bearer(), not _is_loopback(f"//{self._host}")
+                session.auth, session.trust_env = _Bearer(), not is_loopback(f"//{self._host}")
                 return [tag for page in self._pages(session) for tag in page.tags or ()]
         except requests.RequestException as error:
             raise EnvdocError(
@@ -86,7 +87,7 @@ class Registry:
 
     def _scheme(self, session: requests.Session) -> str:
         """As with Docker, only a registry on this machine may do without TLS."""
-        if _is_loopback(f"//{self._host}"):
+        if is_loopback(f"//{self._host}"):
             with contextlib.suppress(requests.RequestException):
                 # A server that speaks TLS answers plain HTTP with 400, or hangs up.
                 if session.get(f"http://{self._host}/v2/", timeout=TIMEOUT).status_code != 400:
@@ -95,8 +96,7 @@ class Registry:
 
     def _get(self, session: requests.Session, url: str) -> requests.Response:
         _log.debug("asking for %s", url)
-        own = glob.glob(f"/etc/*/certs.d/{glob.escape(self.name)}/*.crt")  # Docker's, or Podman's
-        verify = own[0] if own else session.verify
+        verify = self._verify(session, url)
         response = session.get(url, timeout=TIMEOUT, verify=verify)
         if response.status_code == 401:  # also where a token has run out between two pages
             session.auth = self._answer(session, response)
@@ -107,6 +107,12 @@ class Registry:
             raise self._refusal(response)
         return response
 
+    def _verify(self, session: requests.Session, url: str) -> Any:
+        """A private registry often has its own authority, and gives its tokens out itself."""
+        own = sorted(glob.glob(f"{_CERTIFICATES}/{glob.escape(self.name)}/*.crt"))
+        is_its_host = urlsplit(url).hostname == urlsplit(f"//{self._host}").hostname
+        return own[0] if own and is_its_host else session.verify
+
     def _answer(self, session: requests.Session, refused: requests.Response) -> AuthBase:
         scheme, _, rest = refused.headers.get("WWW-Authenticate", "").partition(" ")
         pairs = parse_keqv_list(parse_http_list(rest)).items()
@@ -115,16 +121,17 @@ class Registry:
         basic = HTTPBasicAuth(*user) if any(user) else _Bearer()
         if scheme.lower() != "bearer" or not (realm := challenge.get("realm")):
             return basic
-        if login and not (realm.startswith("https://") or _is_loopback(realm)):
+        if login and not (realm.startswith("https://") or is_loopback(realm)):
             raise EnvdocError(f"{self.name} asks for your login at `{realm}`, without encryption")
         asked = {"service": challenge.get("service"), "scope": f"repository:{self._path}:pull"}
+        options: dict[str, Any] = {"timeout": TIMEOUT, "verify": self._verify(session, realm)}
         if refresh := login.get("identitytoken"):
             form = {"grant_type": "refresh_token", "refresh_token": refresh, "client_id": "envdoc"}
             response = session.post(
-                realm, asked | form, auth=_Bearer(), timeout=TIMEOUT, allow_redirects=False
+                realm, asked | form, auth=_Bearer(), allow_redirects=False, **options
             )
         else:
-            response = session.get(realm, params=asked, auth=basic, timeout=TIMEOUT)
+            response = session.get(realm, params=asked, auth=basic, **options)
         if not response.ok:
             raise self._refusal(response)
         grant = msgspec.json.decode(response.content, type=_Grant)
@@ -155,11 +162,3 @@ def _login(registry: str) -> dict[str, str]:
         if found:
             return {key.lower(): value for key, value in found.items() if value}
     return {}
-
-
-def _is_loopback(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -20,9 +20,13 @@ def is_path(image: str) -> bool:
 def is_on_loopback(image: str) -> bool:
     """Docker lets such a registry do without TLS, and the other engines must be told to."""
     registry, slash, _ = image.rpartition("://")[2].partition("/")
+    return bool(slash) and is_loopback(f"//{registry}")
+
+
+def is_loopback(url: str) -> bool:
     try:
-        host = urlsplit(f"//{registry}").hostname or ""
-        return bool(slash) and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
 
