@@ -121,6 +121,12 @@ def exact_pins(requirements: Iterable[str]) -> dict[str, str]:
     }
 
 
+def metadata_text(name: str, version: object, requires: Iterable[str]) -> str:
+    """The least METADATA file that an installer takes."""
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    return "\n".join([*lines, *(f"Requires-Dist: {text}" for text in requires)])
+
+
 def is_optional(text: str) -> bool:
     return "extra" in text.partition(";")[2]
 

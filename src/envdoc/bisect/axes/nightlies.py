@@ -121,7 +121,7 @@ class NightlyBuilds:
         return replace(with_wheels(base, pins, self.runner), removed=tuple(removed))
 
     def _companion(self, name: str, day: date, wheel: Wheel) -> Wheel | None:
-        """One whose build began before that night's package was up was built for the last one's."""
+        """That night's, or else the next: one that is built early requires the night before."""
         for built in (day, day + timedelta(1)):
             if companion := self.nights.of_day(name, built, self._series(name)):
                 wanted = (need for need in self._needs(name, companion) if need.name == self.name)
@@ -141,15 +141,12 @@ class NightlyBuilds:
         return pins
 
     def _needs(self, name: str, wheel: Wheel) -> Sequence[Requirement]:
-        from envdoc.trial.index.wheel_reader import WheelReader
+        from envdoc.trial.index.wheel_reader import read_from_wheel
 
         index, path = self.nights.index, f"{name.replace('-', '_')}-{wheel.version}.dist-info"
         text = None
-        with (
-            contextlib.suppress(OSError),
-            contextlib.closing(WheelReader(wheel.pin, index.settings)) as reader,
-        ):
-            text = reader.read(f"{path}/METADATA")
+        with contextlib.suppress(OSError):
+            text = read_from_wheel(wheel.pin, f"{path}/METADATA", index.settings)
         if text:
             requires = email.parser.HeaderParser().parsestr(text).get_all("Requires-Dist", [])
             package = Package(name=name, version=wheel.version, requires=requires)

@@ -44,11 +44,9 @@ def as_recorded(case: Case) -> Iterator[Lead]:
         then |= {package.name: package for package in change.removed}
         time = parse_time(change.time)
         names = [*dict.fromkeys(package.name for package in (*change.removed, *change.added))]
-        said = f"On {local_time(time)} conda changed {some(names, 4)}"
-        reason = f"{said}, so its earlier builds are put back."
-        states.append(
-            (f"conda's packages before {local_time(time)}", [*then.values()], reason, time)
-        )
+        day = local_time(time)
+        reason = f"On {day} conda changed {some(names, 4)}, so its earlier builds are put back."
+        states.append((f"conda's packages before {day}", [*then.values()], reason, time))
     saved = snapshots.of_job(snapshots.job_of(runner.repro.argv, runner.repro.cwd))
     for snapshot in [each for each in saved if each.ended_well or each.steps][:1]:
         day, listed = local_time(snapshot.started), snapshot.fingerprint.conda_packages

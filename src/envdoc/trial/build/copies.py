@@ -89,9 +89,8 @@ class Copies:
         return [wheel for wheel in wheels if satisfies_pin(wheel.version, version)]
 
     def _build_of(self, wheel: File, dist_info: str) -> str | None:
-        from envdoc.trial.index.wheel_reader import WheelReader
+        from envdoc.trial.index.wheel_reader import read_from_wheel
 
-        with contextlib.closing(WheelReader(wheel.url, self._host.index)) as reader:
-            record = reader.read(f"{dist_info}/RECORD")
+        record = read_from_wheel(wheel.url, f"{dist_info}/RECORD", self._host.index)
         # Another local version's wheel has its metadata under another name.
         return contents.build_of(contents.parse_record(record)) if record else ""

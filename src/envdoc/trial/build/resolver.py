@@ -32,6 +32,7 @@ from envdoc.trial.outcome import Untestable
 from envdoc.trial.requirements import (
     is_met,
     is_optional,
+    metadata_text,
     name_of,
     needs,
     parse,
@@ -177,6 +178,5 @@ class Resolver:
             still_open = name in self.placed and need.name not in self.setup.held
             if binding or still_open or (name in self.setup.pins and name in self.placed):
                 requires.append(str(need))
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        lines += [f"Requires-Dist: {text}" for text in requires]
-        return [(f"site/{name.replace('-', '_')}-{version}.dist-info/METADATA", "\n".join(lines))]
+        path = f"site/{name.replace('-', '_')}-{version}.dist-info/METADATA"
+        return [(path, metadata_text(name, version, requires))]

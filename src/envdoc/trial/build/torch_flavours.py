@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing
 
 from envdoc.fingerprint.collectors.frameworks import parse_torch
 from envdoc.fingerprint.flavour import Flavour, flavour_in, flavour_of
@@ -105,12 +104,13 @@ class TorchFlavours:
 
     def _published(self, pin: Pin) -> Flavour | None:
         """Of the wheel that has no local version. None if it cannot be told."""
-        from envdoc.trial.index.wheel_reader import WheelReader
+        from envdoc.trial.index.wheel_reader import read_from_wheel
 
         index = self._installer.host.index
         for wheel in [file for file in self._wheels(pin) if "+" not in file.version][:1]:
-            with contextlib.suppress(OSError), closing(WheelReader(wheel.url, index)) as reader:
-                return flavour_of(parse_torch(reader.read("torch/version.py") or "", pin))
+            with contextlib.suppress(OSError):
+                source = read_from_wheel(wheel.url, "torch/version.py", index)
+                return flavour_of(parse_torch(source or "", pin))
         return None
 
     def _wheels(self, pin: Pin) -> list[File]:

@@ -11,6 +11,7 @@ from envdoc.fingerprint.image import WorkerTree, collect_image
 from envdoc.fingerprint.inventory import Inventory
 from envdoc.fingerprint.model import Fingerprint, Package
 from envdoc.trial.build.host import BuildHost
+from envdoc.trial.requirements import metadata_text
 from envdoc.trial.setup import Pin, digest
 from envdoc.trial.worker import contents, repack
 
@@ -41,8 +42,7 @@ class Place:
         host, key = self.host, digest(self.host.runtime.platform, package)
         entry = f"{host.store}/packages/{package.name}-packed-{key}"
         stem = "-".join(re.sub(r"[^\w.+!]", "_", part) for part in (package.name, package.version))
-        fields = ["Metadata-Version: 2.1", f"Name: {package.name}", f"Version: {package.version}"]
-        fields += [f"Requires-Dist: {requirement}" for requirement in package.requires]
+        metadata = metadata_text(package.name, package.version, package.requires)
         host.lease.hold(entry)
-        path = host.call(repack.repack, package.metadata_path or "", stem, "\n".join(fields), entry)
+        path = host.call(repack.repack, package.metadata_path or "", stem, metadata, entry)
         return f"file://{quote(path)}"

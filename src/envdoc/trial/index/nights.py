@@ -37,7 +37,7 @@ class Nights:
 
     def of_day(self, name: str, day: date, series: Sequence[Series]) -> Wheel | None:
         listed = self._listed(name)
-        if own := [file for file in listed[::-1] if day_of(file.version) == day]:
+        if own := [file for file in listed[::-1] if night_of(file.version) == day]:
             return self._first_present(own)
         has_local = not listed or any("+" in file.version for file in listed)
         local = f"+{self.flavour.backend}" if self.flavour and has_local else ""
@@ -51,7 +51,7 @@ class Nights:
     def survey(self, first: date, last: date, series: Sequence[Series]) -> dict[date, Series]:
         """Some nights of these series and all between them, the first and the last among them."""
         name, found = self.index.name, dict[date, Series]()
-        listed = {d: f.version for f in self._listed(name) if (d := day_of(f.version))}
+        listed = {d: f.version for f in self._listed(name) if (d := night_of(f.version))}
 
         def note(day: date, version: str) -> None:
             if day <= last and min(series) <= series_of(version) <= max(series):
@@ -98,7 +98,7 @@ def series_of(version: str) -> Series:
     return Version(version).major, Version(version).minor
 
 
-def day_of(version: str) -> date | None:
+def night_of(version: str) -> date | None:
     found = re.search(r"\.dev(\d{8})\b", version)
     try:
         return datetime.strptime(found[1], "%Y%m%d").date() if found else None

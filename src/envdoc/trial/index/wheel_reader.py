@@ -73,3 +73,9 @@ class WheelReader:
         except RemoteZipError:  # some hosts refuse a range that is counted from the end
             options["support_suffix_range"] = False
             return cast(zipfile.ZipFile, RemoteZip(url, _BLOCK, session, **options))
+
+
+def read_from_wheel(url: str, path: str, settings: IndexSettings) -> str | None:
+    """For one file. Raises OSError."""
+    with contextlib.closing(WheelReader(url, settings)) as reader:
+        return reader.read(path)
