@@ -103,3 +103,24 @@ def test_an_image_that_a_job_builds_is_kept_apart():
     build = "#6 2.604 Successfully installed numpy-2.2.0\n"
     job, image = read_paste(logged(CLOCK, UV + build))
     assert (versions(job), versions(image)) == (LEFT, {"numpy": "2.2.0"})
+
+
+@pytest.mark.parametrize(
+    ("begins", "ends"),
+    [
+        ("{}: 2229 W install_deps> python -m pip install numpy", "{}: OK ✔ in 3.1 seconds"),
+        ("nox > Running session {}", "nox > Session {} was successful."),
+    ],
+)
+def test_each_environment_of_tox_or_nox_is_read_apart(begins, ends):
+    lines = ["Successfully installed runner-1.0"]
+    for name, packages in (("new", "numpy-2.0.0 rich-13.0.0"), ("old", "numpy-1.26.4")):
+        lines += [begins.format(name), f"Successfully installed {packages}", ends.format(name)]
+    lines.append("Successfully installed codecov-2.0")
+    log = "".join(f"2025-03-01T12:00:00.0000000Z {line}\n" for line in lines)
+    found = [{p.name: p.version for p in each.fingerprint.packages} for each in read_paste(log)]
+    assert found == [
+        {"numpy": "2.0.0", "rich": "13.0.0"},
+        {"numpy": "1.26.4"},
+        {"runner": "1.0", "codecov": "2.0"},
+    ]

@@ -19,6 +19,13 @@ _WRAPPING = re.compile(
     r")"
 )
 _CI_LINE = re.compile(rf"^{CI_PREFIX}(?P<build>{BUILD_PREFIX})?", re.M)
+# tox's or nox's first line in an environment of its own, or else its last.
+_SESSION_EDGE = re.compile(
+    r"(?P<tox>[\w.-]{1,80}): (?:\d+ W )?"
+    r"(?:install_\w+|_?\w*requires\w*|commands\w*\[\d+\]|venv|uv-sync)> "
+    r"|nox > Running session (?P<nox>\S{1,200})"
+    r"|nox > Session .{1,200} (?:was successful|failed|skipped)|\s*[\w.-]{1,80}: (?:OK|FAIL|SKIP)\b"
+)
 _BLOCK_MARKUP = re.compile(r"</?(?:details|summary|pre|code|p|br) ?/?>|```(?:[a-z]{1,12}$)?", re.M)
 _ODD_CHARACTERS = {"\r\n": "\n", "\r": "\n", "\0": "\n", "\xa0": " ", "\ufeff": "", "\u200b": ""}
 _ADVICE = re.compile(
@@ -57,20 +64,29 @@ def unwrapped(text: str) -> str:
 def ci_jobs(text: str) -> dict[str, str]:
     """Each job's lines, if the text is a CI log, under words that say which job it is.
 
-    `gh run view --log` joins several jobs. An image that one builds is no part of its machine.
+    `gh run view --log` joins several jobs. An image that one builds is no part of its machine,
+    and nor are the environments that tox or nox fills, which come before it.
     """
     if len(_CI_LINE.findall(text[:3000])) < 3 or "```" in text[:3000]:
         return {}
-    jobs: dict[tuple[bool, str], list[str]] = {}
-    key = False, ""
+    jobs: dict[tuple[bool, str, bool, str], list[str]] = {}
+    is_build, name, session = False, "", ""
     for line in text.split("\n"):
         if prefix := _CI_LINE.match(line):
-            key = bool(prefix["build"]), prefix[0].partition("\t")[0] if "\t" in prefix[0] else ""
-        jobs.setdefault(key, []).append(line[prefix.end() :] if prefix else line)
+            job = prefix[0].partition("\t")[0] if "\t" in prefix[0] else ""
+            session = session if job == name else ""
+            is_build, name, line = bool(prefix["build"]), job, line[prefix.end() :]
+        if "> " in line or ": " in line:
+            edge = _SESSION_EDGE.match(TERMINAL_CODE.sub("", line))
+            session = (edge["tox"] or edge["nox"] or "") if edge else session
+        if not session.startswith("."):  # where tox builds the project's wheel
+            jobs.setdefault((is_build, name, not session, session), []).append(line)
     titles = {}
-    for is_build, name in sorted(jobs):
-        job = f"the job `{name}`" if name else "the job"
-        titles[f"an image built by {job}" if is_build else job] = "\n".join(jobs[is_build, name])
+    for key in sorted(jobs):
+        is_build, name, _, session = key
+        title = f"the job `{name}`" if name else "the job"
+        title = f"an image built by {title}" if is_build else title
+        titles[f"`{session}` of {title}" if session else title] = "\n".join(jobs[key])
     return titles
 
 
