@@ -124,3 +124,14 @@ def test_bad_input(envdoc, tmp_path, arguments, message):
     done = envdoc("doctor", *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_an_earlier_run_is_not_blamed_beside_other_files(doctor):
+    def run(error):
+        frame = '  File "/job/train.py", line 3, in <module>\n    step(batch)\n'
+        return f"Loading the model from disk\nTraceback (most recent call last):\n{frame}{error}"
+
+    log = run(OOM) + "Loading the model from disk\n100%|##########| 4/4\n" + "loss: 1.0\n" * 9
+    done = doctor(train_log=log, freeze_txt="numpy==1.26.4\nsix==1.16.0\ntorch==2.4.1\n")
+    assert (done.returncode, ids(done)) == (0, ["no-known-cause"])
+    assert "`train.log` holds several runs" in done.stderr

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envdoc.errors import EnvdocError
-from envdoc.failure.condense import BLOCK
-from envdoc.failure.digest import Digester, clip, digest_file, digest_text
+from envdoc.failure.condense import BLOCK, condense_blocks
+from envdoc.failure.digest import clip, digest_file, digest_text
 from envdoc.failure.identify import identify
 
 STEP = "step 1200 | loss 2.184 | 41.2k tok/s\n"
@@ -52,10 +52,8 @@ def test_a_warning_on_every_step_does_not_hide_a_new_one():
 
 def test_pieces_of_any_size_give_the_same_digest():
     data = ("é █ " + STEP * 40_000 + CRASH + STEP * 40_000).encode()
-    digester = Digester()
-    for start in range(0, len(data), 4099):
-        digester.feed(data[start : start + 4099])
-    assert digester.digest() == digest_text(data.decode())
+    pieces = (data[start : start + 4099] for start in range(0, len(data), 4099))
+    assert digest_text(condense_blocks(pieces)) == digest_text(data.decode())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -303,3 +303,24 @@ def test_uncaught_cpp_exceptions_differ_by_type():
     failure = identify(text.format("std::bad_alloc"), -6)
     assert failure.summary == "SIGABRT: std::bad_alloc: no"
     assert not is_same(failure, identify(text.format("std::out_of_range"), -6))
+
+
+@pytest.mark.parametrize(
+    ("following", "message"),
+    [("'evaluation_strategy'", " 'evaluation_strategy'"), ("wandb: Waiting for W&B", "")],
+)
+def test_a_wrapped_message_whose_paste_lost_its_spaces(following, message):
+    error = "TypeError: TrainingArguments.__init__() got an unexpected keyword argument"
+    title = " Traceback (most recent call last) ".center(76, "─")
+    log = f"╭{title}╮\n│ {'/job/a.py:3 in <module>':74} │\n╰{'─' * 76}╯\n{error}\n{following}\n"
+    assert identify(log, 1).summary == error + message
+
+
+@pytest.mark.parametrize("library", ["/usr/lib64/python3.9", "/opt/py/lib/python3.13t"])
+def test_the_standard_library_is_not_taken_for_the_script(library):
+    log = (
+        "Traceback (most recent call last):\n"
+        f'  File "{library}/runpy.py", line 197, in _run_module_as_main\n    return _run_code(\n'
+        '  File "/job/train.py", line 7, in <module>\n    assert loss < 2\nAssertionError\n'
+    )
+    assert identify(log, 1).check == 7

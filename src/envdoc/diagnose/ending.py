@@ -45,10 +45,9 @@ def was_caught(failure: Failure, digest: LogDigest) -> bool:
     if not failure.frames:
         return True
     outermost = failure.frames[0]
-    is_entry = outermost.function in ("<module>", "_run_module_as_main", "_bootstrap")
     is_import = outermost.function == "<module>" and outermost.package
     # The first exception of a chain was caught too, and then another was raised.
-    return len(digest.chain) == 1 and bool(is_import or not is_entry)
+    return len(digest.chain) == 1 and bool(is_import or not outermost.is_entry_point)
 
 
 def _is_in_background(failure: Failure) -> bool:

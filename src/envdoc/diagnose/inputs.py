@@ -11,11 +11,11 @@ import msgspec
 
 from envdoc.diagnose.evidence import Evidence
 from envdoc.diagnose.ranks import add_ranks, dumps_at
-from envdoc.diagnose.relevance import NEXT_LOG
 from envdoc.diagnose.saved import is_report, read_report
 from envdoc.errors import EnvdocError
-from envdoc.failure.condense import BLOCK, Condenser
-from envdoc.failure.digest import digest_text, utf8_blocks
+from envdoc.failure.condense import BLOCK, condense_blocks
+from envdoc.failure.digest import digest_text, from_last_run, utf8_blocks
+from envdoc.failure.lines import NEXT_LOG
 from envdoc.fingerprint.source import (
     Source,
     is_environment,
@@ -59,18 +59,28 @@ def read_inputs(
         )
         if is_report(text):
             quoted, findings, seen = read_report(text)
-            logs.append(quoted)
+            logs.append((name, quoted))
             saved += findings
             stalls += seen
         elif (config := _config(text, path)) is not None:
             configs.append(config)
         else:
-            logs.append(text)
-    log = f"\n{NEXT_LOG}\n".join(filter(str.strip, logs))
+            logs.append((name, text))
+    log, notes = _joined([(name, text) for name, text in logs if text.strip()])
     source, digest = merge(sources), digest_text(log) if log else None
     evidence = Evidence(fingerprint=source.fingerprint, log=digest, configs=configs, saved=saved)
     add_ranks(evidence, stalls, dumps)
-    return evidence, source.notes
+    return evidence, [*source.notes, *notes]
+
+
+def _joined(logs: list[tuple[str, str]]) -> tuple[str, list[str]]:
+    """One text from several that are given with their names, and notes on what it leaves out."""
+    texts, notes = [], []
+    for name, text in logs:
+        texts.append(from_last_run(text) if len(logs) > 1 else text)
+        if texts[-1] != text:
+            notes.append(f"`{name}` holds several runs, and only the last was read")
+    return f"\n{NEXT_LOG}\n".join(texts), notes
 
 
 def _without_choice(argument: str) -> tuple[str, bool]:
@@ -86,10 +96,7 @@ def _read(path: str, name: str) -> str:
         if len(start) < _WHOLE // BLOCK:
             text = b"".join(start).decode("utf-8", "replace")
         else:
-            condenser = Condenser()
-            for block in chain(start, blocks):
-                condenser.feed(block)
-            text = condenser.text()
+            text = condense_blocks(chain(start, blocks))
     # A log that was truncated while its job wrote to it has a hole, which reads as NULs.
     text = (re.sub("\0{64,}", "", text) or text).replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():

@@ -29,7 +29,7 @@ from envdoc.diagnose.links import RAISED, is_model_bug, is_own_bug, may_follow_f
 from envdoc.diagnose.logsearch import SearchableLog
 from envdoc.diagnose.matching import Match, Relevance
 from envdoc.failure.digest import LogDigest
-from envdoc.failure.lines import CAUSE, CONTEXT, HEADER
+from envdoc.failure.lines import BLOCK_EDGE, CAUSE, CONTEXT, HEADER
 from envdoc.failure.status_lines import (
     CARRIES_ON,
     FINISHED,
@@ -39,8 +39,6 @@ from envdoc.failure.status_lines import (
     kept_printing,
     went_on,
 )
-
-NEXT_LOG = "==> next file <=="  # between several files' text, as `tail` puts it
 
 _FROM_ANOTHER_PROCESS = r"Error|WARN|^\W*\[|\w:\d"
 _COMPLAINT = r"(?i)(?!raise |File ).*(?:error|fatal|fail|cannot|not found|no such|denied|unable)"
@@ -174,7 +172,7 @@ class Timeline:
 
     def _same_log(self, start: int, end: int | None) -> str:
         """The text between two places, up to where another file or code block begins."""
-        return re.split(r"(?m)^(?:==> .* <==$|```)", self.log.text[start:end], maxsplit=1)[0]
+        return re.split(BLOCK_EDGE, self.log.text[start:end], maxsplit=1)[0]
 
     def _ended_otherwise(self, match: Match) -> bool:
         """Whether the job ended with an exception of which this symptom is no part."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Iterable
 
 if TYPE_CHECKING:
     from envdoc.failure.words import WordSearch
@@ -167,8 +167,11 @@ def _line_start(data: bytes, position: int, earliest: int = 0) -> int:
 
 
 def condense(text: str) -> str:
-    if len(text) < BLOCK:
-        return text
+    return text if len(text) < BLOCK else condense_blocks([text.encode("utf-8", "replace")])
+
+
+def condense_blocks(blocks: Iterable[bytes]) -> str:
     condenser = Condenser()
-    condenser.feed(text.encode("utf-8", "replace"))
+    for block in blocks:
+        condenser.feed(block)
     return condenser.text()

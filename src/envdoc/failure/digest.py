@@ -1,6 +1,7 @@
 """A log of any size, reduced to what a diagnosis needs."""
 
 import codecs
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -10,12 +11,13 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from envdoc.errors import EnvdocError
-from envdoc.failure.condense import BLOCK, Condenser, condense
+from envdoc.failure.condense import BLOCK, condense, condense_blocks
 from envdoc.failure.model import Failure
 
 _EXCERPT_BEFORE, _EXCERPT_AFTER, _EXCERPT_END = 30, 10, 15
 _EXCERPT_LINKS = 6
 _EXCERPT_WIDTH = 1000
+_RARE, _PAGES = 1000, 1 << 15  # times in one log, and bytes
 
 
 class LogDigest(Struct, frozen=True, kw_only=True):
@@ -28,26 +30,48 @@ class LogDigest(Struct, frozen=True, kw_only=True):
     run_line: int = 0  # where the last run begins, if the text holds several
 
 
-class Digester(Condenser):
-    """Digests a log as it is written: `feed` it bytes, and ask for the `digest` at any time."""
-
-    def digest(self, returncode: int | None = None) -> LogDigest:
-        return _digest(self.text(), returncode)
-
-
 def digest_text(text: str, returncode: int | None = None) -> LogDigest:
     return _digest(condense(text), returncode)
 
 
 def digest_file(path: str | Path) -> LogDigest:
-    digester = Digester()
     try:
         with open(path, "rb") as file:
-            for block in utf8_blocks(file):
-                digester.feed(block)
+            text = condense_blocks(utf8_blocks(file))
     except OSError as error:
         raise EnvdocError(f"cannot read `{path}`: {error.strerror}") from error
-    return digester.digest()
+    return _digest(text, None)
+
+
+def from_last_run(log: str) -> str:
+    """Without the runs that came before. Once logs are joined, those cannot be told apart."""
+    # Nearly every log holds one run, and its outline shows that in a fraction of the time.
+    if not _last_run_in(_outline(log))[1]:
+        return log
+    text, start = _last_run_in(log)
+    return text.split("\n", start)[-1] if start else log
+
+
+def _last_run_in(log: str) -> tuple[str, int]:
+    """The plain text, and the number of that run's first line."""
+    from envdoc.failure.identify import Parsed
+    from envdoc.failure.lines import plain
+    from envdoc.failure.runs import last_run
+
+    parsed = Parsed.of(plain(condense(log)))
+    return parsed.text, last_run(parsed.text, parsed.chains, parsed.deaths)
+
+
+def _outline(log: str) -> str:
+    """Without the lines that, but for their numbers, have filled some pages since a rare one."""
+    data = log.encode(errors="replace")
+    shapes = data.translate(None, b"0123456789").split(b"\n")
+    counts, kept, size = Counter(shapes), [], 0
+    for line, shape in zip(data.split(b"\n"), shapes, strict=True):
+        size = size + len(line) if counts[shape] > _RARE else 0
+        if size <= _PAGES:
+            kept.append(line)
+    return b"\n".join(kept).decode()
 
 
 def utf8_blocks(stream: BinaryIO) -> Iterator[bytes]:

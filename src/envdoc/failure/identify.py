@@ -23,11 +23,9 @@ from envdoc.failure.traceback_styles import first_failed_test
 from envdoc.failure.tracebacks import Raised, exceptions
 
 Stable = Callable[[str], bool]
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
-_STANDARD_LIBRARY = r"[/\\]lib[/\\]python3\.\d+[/\\]|^<frozen "
 _PEER_ABORT = r"Watchdog caught collective|ncclRemoteError|gloo::IoException"
-_ENTRY_POINTS = {"<module>", "_run_module_as_main", "_bootstrap"}
 
 
 def identify(
@@ -101,7 +99,9 @@ def locate(
     chains = _candidates(raised, returncode, launched=bool(launched))
     root = _first_failing(chains, launched)
     killed = _fatal_signal(ended, own_signal, returncode, text)
-    log.debug("fatal exception: %s; fatal signal: %s", root and root.type, killed and killed.signal)
+    logger.debug(
+        "fatal exception: %s; fatal signal: %s", root and root.type, killed and killed.signal
+    )
     if killed and not (root and _explains(root, killed, text)):
         return _from_signal(killed, text), killed.line.number
     if root:
@@ -168,9 +168,9 @@ def _uncaught(raised: Raised) -> bool:
     if not raised.frames or raised.in_thread:
         return False
     outermost = raised.frames[0]
-    if outermost.function == "<module>" and _is_library(outermost):
+    if outermost.function == "<module>" and outermost.is_library:
         return outermost.path.endswith("__main__.py")
-    return outermost.function in _ENTRY_POINTS
+    return outermost.is_entry_point
 
 
 def _has_frames(raised: Raised) -> bool:
@@ -227,7 +227,7 @@ def _interrupted(raised: Raised) -> Raised | None:
 
 
 def _within_python(frames: list[Frame]) -> bool:
-    return bool(frames) and all(_is_library(each) and not each.site_path for each in frames)
+    return bool(frames) and all(each.is_standard for each in frames)
 
 
 def _fatal_signal(
@@ -321,12 +321,8 @@ def _from_exception(last: Raised, rank: int | None, stable: Stable | None) -> tu
 
 def _script_of(*chain: Raised) -> Stable:
     frames = (frame for raised in chain for frame in raised.frames)
-    script = next((frame.path for frame in frames if not _is_library(frame)), None)
+    script = next((frame.path for frame in frames if not frame.is_library), None)
     return lambda path: path == script
-
-
-def _is_library(frame: Frame) -> bool:
-    return bool(frame.site_path or re.search(_STANDARD_LIBRARY, frame.path))
 
 
 def _failed_check(raised: Raised, stable: Stable) -> int | None:

@@ -9,6 +9,8 @@ HEADER = "Traceback (most recent call last)"
 CAUSE = "The above exception was the direct cause of the following exception"
 CONTEXT = "During handling of the above exception, another exception occurred"
 
+NEXT_LOG = "==> next file <=="  # between several files' text, as `tail` puts it
+BLOCK_EDGE = r"(?m)^(?:==> .* <==$|```)"  # of one of those files, or of a thread's code block
 TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # The escape byte is often lost, or shown as a symbol, when a coloured log is pasted.
 _STYLE = TERMINAL_CODE.pattern + r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\ufffd\u241b]?\[[\d;]+m"

@@ -15,6 +15,7 @@ Steadiness = Literal["certain", "usual", "chancy"]
 
 # Python 3.12 inlines comprehensions, and libraries add and drop attribute hooks to deprecate names.
 _MACHINERY = {"<listcomp>", "<dictcomp>", "<setcomp>", "__getattr__", "__getattribute__"}
+_STANDARD_LIBRARY = r"/lib(?:64)?/python3[\d.]*t?/|\\Python3\d+\\[Ll]ib\\|^<frozen "
 
 
 class Frame(Struct, frozen=True):
@@ -33,6 +34,20 @@ class Frame(Struct, frozen=True):
         """The path inside site-packages, such as `torch/nn/x.py`. None if it is not installed."""
         *above, inside = re.split(r"(?:site|dist)-packages/", self.path.replace("\\", "/"))
         return inside if above else None
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is in Python's own library."""
+        return not self.site_path and bool(re.search(_STANDARD_LIBRARY, self.path))
+
+    @property
+    def is_library(self) -> bool:
+        return bool(self.site_path) or self.is_standard
+
+    @property
+    def is_entry_point(self) -> bool:
+        """Whether a process's stack can begin here: in a script, `-m`, or multiprocessing."""
+        return self.function in ("<module>", "_run_module_as_main", "_bootstrap")
 
     @property
     def package(self) -> str | None:

@@ -15,12 +15,12 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from envdoc.failure.deaths import Death
+from envdoc.failure.lines import BLOCK_EDGE
 from envdoc.failure.messages import defers, is_follow_on, is_launcher_error, steadiness_of
 from envdoc.failure.status_lines import PROGRESS, did_work, worked_on
 from envdoc.failure.tracebacks import Raised
 
 _BANNER = r"nohup: (?:ignoring input|appending output|忽略输入)"
-_NOT_ONE_FILE = r"(?m)^(?:==> .* <==$|```)"
 _OPENING_LINES = 4
 
 
@@ -36,7 +36,7 @@ class _Ending(NamedTuple):
 def last_run(text: str, chains: list[Raised], deaths: list[Death]) -> int:
     """The number of its first line. A thread, or several files together, count as one run."""
     endings = _endings(chains, deaths)
-    if not endings or re.search(_NOT_ONE_FILE, text):
+    if not endings or re.search(BLOCK_EDGE, text):
         return 0
     lines = text.split("\n")
     opening = _opening(lines[: endings[0].line])

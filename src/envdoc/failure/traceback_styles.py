@@ -9,6 +9,7 @@ DRAWN = f"Drawn {HEADER}:"  # heads a traceback from rich or IPython
 
 _MOST_ROWS = 30
 _NEXT_IN_CHAIN = f"{re.escape(HEADER)}|{CAUSE}|{CONTEXT}"
+_MID_SENTENCE = r"""['"`(]|[a-z]+[,.]?$"""
 _TEST_HEADING = r"_+ .*[^_ ].* _+$"
 _SHUFFLED = r"\[gw\d+\] |Using --random(?:ly-seed|-order)"  # pytest-xdist and the like
 _RICH_FRAME = r"(\S.*?):(\d+) ?in ?([\w<>.]+)"
@@ -125,7 +126,9 @@ def _wrapped_rows(lines: list[Line], start: int, width: int) -> list[Line]:
     rows = lines[start : start + 1]
     for following in lines[start + 1 : start + _MOST_ROWS]:
         row, word = rows[-1], following.text.partition(" ")[0]
-        no_room = row.ends_in_space and len(row.text) + len(word) >= width
+        # A paste may have lost the space that ends a wrapped row, but the sentence goes on.
+        goes_on = row.ends_in_space or (row.text[-1:].isalpha() and re.match(_MID_SENTENCE, word))
+        no_room = goes_on and len(row.text) + len(word) >= width
         if not (no_room or len(row.text) == width) or re.search(_NEXT_IN_CHAIN, following.text):
             break
         rows.append(following)

@@ -7,7 +7,6 @@ from itertools import pairwise
 from envdoc.failure.model import Frame
 from envdoc.stall.model import RENDEZVOUS, SOME_COLLECTIVE, Call, Stack
 
-_STANDARD = re.compile(r"<frozen |.*?/lib(?:64)?/python3[\d.]*t?/(?!(?:site|dist)-packages/)")
 _C10D = "torch/distributed/distributed_c10d.py"
 _RENDEZVOUS = re.compile(r"torch/distributed/(?:rendezvous\.py|elastic/rendezvous/)")
 _LAUNCHERS = re.compile(
@@ -26,15 +25,11 @@ def _text(name: str) -> str:
     return name if name.isascii() else name.encode(errors="replace").decode()
 
 
-def is_standard(frame: Frame) -> bool:
-    return not frame.site_path and bool(_STANDARD.match(frame.path))
-
-
 def is_own(frame: Frame) -> bool:
     """Whether it is the job's own code. torch may have been built in a folder of any name."""
     generated = frame.path.startswith("<") and frame.path not in ("<string>", "<stdin>")
     others = "/torch/" in frame.path or "/_envdoc_hook/" in frame.path
-    return not (frame.site_path or is_standard(frame) or generated or others)
+    return not (frame.is_library or generated or others)
 
 
 def place(stack: Stack) -> Frame | None:
@@ -42,7 +37,7 @@ def place(stack: Stack) -> Frame | None:
     stack = tuple(f for f in stack if not f.function.endswith(("comp>", "<genexpr>"))) or stack
     # multiprocessing starts a child with `python -c`.
     own = [frame for frame in stack if is_own(frame) and frame.path != "<string>"]
-    outside = [frame for frame in stack if not is_standard(frame) and "/torch/" not in frame.path]
+    outside = [frame for frame in stack if not frame.is_standard and "/torch/" not in frame.path]
     return (own or outside or stack)[-1] if stack else None
 
 
@@ -101,7 +96,7 @@ def makes_batch(stack: Stack) -> bool:
 def is_serving(stack: Stack) -> bool:
     """Whether it is an event loop with nothing to do, as a server's is between requests."""
     in_loop = any(f.function == "serve_forever" or "/asyncio/" in f.path for f in stack)
-    return in_loop and is_standard(stack[-1])
+    return in_loop and stack[-1].is_standard
 
 
 def spot(stack: Stack) -> tuple[tuple[str, int], ...]:

@@ -5,13 +5,7 @@ from itertools import dropwhile
 
 from envdoc.hook import MOVING
 from envdoc.stall.model import Process, Stack, Stall, Wait
-from envdoc.stall.stacks import (
-    awaits_batch,
-    call_in,
-    is_launcher,
-    is_standard,
-    read_faulthandler,
-)
+from envdoc.stall.stacks import awaits_batch, call_in, is_launcher, read_faulthandler
 from envdoc.stall.verdict import verdict
 
 _PROCESS = re.compile(r"(?m)^--- (?:rank (\d+)|process \d+) ---$")
@@ -29,7 +23,7 @@ def hung_at(stacks: str) -> Stack:
     found = verdict(stall)
     if not found or found.kind == "busy":
         return ()
-    return tuple(dropwhile(is_standard, reversed(found.stack)))[::-1]
+    return tuple(dropwhile(lambda frame: frame.is_standard, reversed(found.stack)))[::-1]
 
 
 def _processes(stacks: str) -> list[Process]:
@@ -72,4 +66,4 @@ def _is_bystander(stack: Stack) -> bool:
 
 
 def _joins(stack: Stack) -> bool:
-    return any(is_standard(frame) and _JOINS.search(frame.path) for frame in stack[-3:])
+    return any(frame.is_standard and _JOINS.search(frame.path) for frame in stack[-3:])

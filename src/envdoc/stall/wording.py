@@ -7,7 +7,7 @@ from itertools import groupby
 
 from envdoc.failure.model import Frame
 from envdoc.stall.model import RENDEZVOUS, Call, Process, Stack
-from envdoc.stall.stacks import is_own, is_standard, place, spot
+from envdoc.stall.stacks import is_own, place, spot
 from envdoc.stall.waits import Waits
 from envdoc.units import format_duration, some
 
@@ -73,7 +73,7 @@ def where(stack: Stack) -> str:
     """`in `load_batch` (train.py:7)`, and the library's function if it is inside one."""
     if not (frame := place(stack)):
         return "at a place that could not be read"
-    inner = next((each for each in reversed(stack) if not is_standard(each)), frame)
+    inner = next((each for each in reversed(stack) if not each.is_standard), frame)
     inside = f", inside `{inner.function}` ({line_of(inner)})" if inner.site_path else ""
     return at_frame(frame) + (inside if inner != frame else "")
 
