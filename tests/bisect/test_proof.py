@@ -1,10 +1,15 @@
 """The reason for a culprit is proved by undoing it, through the command, on a local index."""
 
+import time
+
 import pytest
 from msgspec.structs import replace
 from support.fake_runner import CRASH, PASS, FakeRunner, bisect
 from support.project import culprits, snapshot
 
+from envdoc.explain.measured import measured_clues
+from envdoc.explain.release import ReleaseCode
+from envdoc.failure.model import Failure
 from envdoc.trial.index.release_files import FolderFiles
 
 CHECK = "import demo\nassert demo.loss() == 1"
@@ -159,3 +164,28 @@ def test_an_experiment_that_would_take_too_long_is_only_offered(tmp_path, second
     reason = result.culprits[0].why
     assert (reason.proved, reason.trials) == (False, [])
     assert "`--why`" in reason.note
+
+
+@pytest.mark.slow
+def test_the_budget_ends_a_mixture_that_never_does(why):
+    """The old `loss` waits for a flag that the new release lacks."""
+    old = "import os\nos.environ['READY'] = '1'\ndef loss():\n"
+    old += "    while 'READY' not in os.environ: pass\n    return 1"
+    began = time.monotonic()
+    reason = why(old, "import os\ndef loss(): return 4", "--why", "--budget", "30s")
+    assert "budget ran out" in reason["note"]
+    assert time.monotonic() - began < 45
+
+
+@pytest.mark.parametrize(("slow", "guessed"), [("load", ["load"]), ("wait", [])])
+def test_a_guess_at_a_cost_is_about_the_measured_function(tmp_path, slow, guessed):
+    def release(size):
+        (tmp_path / size).mkdir()
+        code = f"def wait(): pass\ndef load(): return {size}\ndef fit(size={size}): load()"
+        (tmp_path / size / "demo.py").write_text(code)
+        return ReleaseCode(FolderFiles(tmp_path / size))
+
+    message = f"2 s where it was 1 s: 1 s more in `demo.{slow}`, called by `demo.fit`"
+    rise = Failure(kind="metric", type="time", message=message)
+    clues = measured_clues(release("1"), release("2"), rise)
+    assert [clue.summary for clue in clues] == [f"`{name}` in demo.py changed" for name in guessed]

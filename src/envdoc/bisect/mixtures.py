@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from msgspec import structs
 
 from envdoc.bisect import tracing
 from envdoc.bisect.cause import Cause
+from envdoc.bisect.criteria import Question
 from envdoc.bisect.repeats import confirm, tally
 from envdoc.bisect.result import Entry, shown
 from envdoc.bisect.tester import Step, Tester
+from envdoc.process.standalone.passing import Goal
 from envdoc.search.rates import CONFIDENCE
 from envdoc.search.verdict import Verdict
 from envdoc.trial.outcome import Trial
@@ -23,11 +26,28 @@ class OutOfTime(Exception):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Timed(Tester):
+    """A mixture may hang, and a traced run may take many times as long as any before it."""
+
+    limit: float  # seconds of the command
+
+    def goal(self, question: Question) -> Goal:
+        usual = super().goal(question)
+        return usual if math.isinf(self.limit) else {**usual, "at_most": self.limit - self.seconds}
+
+    def record(self, trial: Trial, step: Step, repeat_of: Trial | None = None) -> Trial:
+        super().record(trial, step, repeat_of)
+        if self.seconds > self.limit and trial.outcome.verdict == "untestable":
+            raise OutOfTime
+        return trial
+
+
 class Mixtures:
     def __init__(self, tester: Tester, cause: Cause, seconds: float) -> None:
-        """Raises OutOfTime in place of a run that would end after `seconds` of the command."""
+        """Raises OutOfTime in place of a run that ends after `seconds` of the command."""
         self._cause, self._question, self._seconds = cause, cause.question, seconds
-        self._tester = tracing.aside(tester)
+        self._tester = _Timed(**vars(tracing.aside(tester)), limit=seconds)
         self._inherited = len(tester.history.runs)
         self._sides = [
             [run.outcome for run in tester.history.repeats(side)]

@@ -49,6 +49,7 @@ _UNASKED_SECONDS = 300  # for the whole command
 _USUAL_RUNS = 8
 _CONFIRMING_RUNS = 6
 _MOST_MIXTURES = 60  # of one kind of piece; by then the releases are too unlike to be mixed
+_MOST_MISFITS = 20  # of those, that fail in some other way before any passes, unless `--why` asks
 _MOST_BLAMED = 3
 _OFFER = "`--why` finds the change by experiment, which takes about ten more runs."
 _NOT_PYTHON = "compiled code, data, metadata or a dependency"
@@ -79,7 +80,7 @@ def prove(tester: Tester, cause: Cause, *, is_asked: bool) -> Proof | None:
         return Proof(_OFFER)
     tester.reporter.say(f"Undoing changes in {name}, to find the one that is to blame.")
     try:
-        proof = _Experiment(tester, cause, mixtures, failing, passing).proof()
+        proof = _Experiment(tester, cause, mixtures, failing, passing, is_asked).proof()
     except OutOfTime:
         proof = Proof("The budget ran out before the change was found." if is_asked else _OFFER)
     except (Disagreement, Stale):
@@ -117,6 +118,7 @@ class _Experiment:
     mixtures: Mixtures
     failing: ReleaseCode
     passing: ReleaseCode
+    is_asked: bool
 
     @property
     def _is_fix(self) -> bool:
@@ -231,15 +233,18 @@ class _Experiment:
     def _cure(self, pieces: _Pieces[T], patience: int) -> list[T]:
         """Gives up if none of the first `patience` mixtures has passed."""
         tried: dict[frozenset[T], Failure | None] = {}
-        has_passed = pieces.all_mend
+        has_passed, misfits = pieces.all_mend, 0
 
         def test(chosen: frozenset[T]) -> Verdict:
-            nonlocal has_passed
+            nonlocal has_passed, misfits
             if pieces.all_mend and len(chosen) == len(pieces.weights):
                 return Verdict.PASS
             if len(tried) >= (_MOST_MIXTURES if has_passed else min(patience, _MOST_MIXTURES)):
                 raise _TooUnlike
+            if misfits >= _MOST_MISFITS and not (has_passed or self.is_asked):
+                raise _TooUnlike
             verdict, tried[chosen] = self._try(pieces, chosen)
+            misfits += verdict is Verdict.SKIP
             has_passed |= verdict is Verdict.PASS
             return verdict
 

@@ -10,6 +10,8 @@ from envdoc.bisect.proof import Proof, prove
 from envdoc.bisect.result import Why
 from envdoc.bisect.tester import Tester
 from envdoc.explain import Clue
+from envdoc.explain.measured import measured_clues
+from envdoc.explain.release import ReleaseCode
 from envdoc.trial.runner import Runner
 
 
@@ -41,7 +43,11 @@ def _why(cause: Cause, runner: Runner, proof: Proof | None) -> Why | None:
     is_proved = bool(clues)
     # The Python frames above a crash are seldom where it comes from.
     is_cleared = failure.kind == "signal" or (proof and proof.clears_python)
-    if cause.is_explained or not is_cleared:
+    if runner.repro.compare in ("time", "memory"):  # what the repro calls says nothing of cost
+        rise = cause.question.criterion.between(cause.passing.outcome, cause.failing.outcome)
+        if rise and not (is_proved or is_cleared):
+            clues = measured_clues(ReleaseCode(old), ReleaseCode(new), rise)
+    elif cause.is_explained or not is_cleared:
         clients = clients_of(cause, runner)
         read = explain.explain(
             old, new, failure=failure, clients=clients, fixed=fixed, topics=_changed_words(clues)

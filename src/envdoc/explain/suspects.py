@@ -32,6 +32,10 @@ def weights(
         name = each.name.removesuffix(".__init__").rpartition(".")[2]
         signs = (
             (30, any(map(is_in_error, {*strings(each.own)} ^ {*strings(each.replacement)}))),
+            (
+                30,
+                failure.kind == "metric" and f".{each.name}`" in failure.message,
+            ),  # measured there
             (8, name in named),
             (8, each.kind == "defaults"),
             (4, (each.host.path, each.name.rpartition(".")[2]) in frames),

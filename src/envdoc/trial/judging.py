@@ -10,7 +10,7 @@ from envdoc.failure.identify import Parsed, identify, locate
 from envdoc.failure.lines import plain
 from envdoc.failure.model import Failure
 from envdoc.hook.inside.trackers import TRACKERS
-from envdoc.process.standalone.passing import PASSED
+from envdoc.process.standalone.passing import OUT_OF_TIME, PASSED
 from envdoc.stall.timeouts import hung_at
 from envdoc.trial.isolation_faults import check_isolation
 from envdoc.trial.outcome import Outcome
@@ -96,6 +96,8 @@ def _check_trackers(failure: Failure, put_offline: list[str]) -> None:
 def _why_untestable(ran: RunRecord, repro: Repro, failure: Failure | None) -> str | None:
     for path in ran["records"].get("torch_extensions", ()):
         return f"it loads {os.path.basename(path)}, which was built for another torch"
+    if ran["ended"]["stopped"] == OUT_OF_TIME:
+        return f"its time ran out after {format_duration(ran['ended']['seconds'])}"
     if (how := _HANGS.get(ran["ended"]["stopped"] or "")) and ran["matched"] is None:
         return f"it hung, {how}, and was stopped after {format_duration(ran['ended']['seconds'])}"
     for stop in () if failure else stops(ran):

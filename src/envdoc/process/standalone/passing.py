@@ -13,7 +13,7 @@ from envdoc.process.standalone.progress import Gauge, Gauges
 from envdoc.process.standalone.readings import Landmark
 from envdoc.process.standalone.stops import Moment
 
-PASSED, MATCHED = "passed", "matched"
+PASSED, MATCHED, OUT_OF_TIME = "passed", "matched", "out of time"
 GRACE_SECONDS = 5.0
 TRAINING = "*"  # stands for any gauge that counts training steps
 FAILING_LINE, CHECKPOINTS = "failing_line", "checkpoints"  # features of the hook, and their gauges
@@ -48,6 +48,7 @@ class Goal(TypedDict, total=False):
     metric_is_fixed: bool  # and so must a run that ends
     landmark: Landmark  # where `--compare numbers` has seen the ends part
     to_its_end: bool  # its cost is compared with that of whole runs
+    at_most: float  # seconds, after which it is stopped with no verdict
 
 
 class Signs(TypedDict):
@@ -147,6 +148,8 @@ class Passing:
                 self._verdict = MATCHED
         elif self._has_passed(now) and self._has_metric():
             self._verdict = PASSED
+        elif now.seconds > self._goal.get("at_most", now.seconds):
+            return OUT_OF_TIME
         timeout = self._signs["timeout"]
         is_late = timeout and now.seconds > timeout + self._last_move_beyond()
         return self._verdict or ("time" if is_late else None)
