@@ -216,8 +216,34 @@ def test_a_pass_is_run_again_once_a_failure_has_come_later(play):
 
     result = bisect(Endless(play, failing_at), package="demo", span="0..9")
     assert (result.culprits[0].before, result.culprits[0].after) == ("1", "2")
-    assert result.culprits[0].how_far == "it ran to step 71, past step 35, where it had failed"
+    assert result.culprits[0].how_far == "it ran to step 351, past step 35, where it had failed"
     assert not any("flaky" in note for note in result.notes)
+
+
+def test_a_release_that_only_puts_the_failure_off_is_the_culprit(play):
+    runner = Endless(play, lambda release: None if release < 3 else 150 if release < 7 else 20)
+    result = bisect(runner, package="demo", span="0..9")
+    assert (result.culprits[0].before, result.culprits[0].after) == ("2", "3")
+    assert "The failure only comes later with this: demo 6." in result.notes
+
+
+def test_a_later_failure_of_another_kind_leaves_the_answer(play):
+    class Rotten(Endless):
+        def behave(self, has):
+            if int(has["demo"]) > 4:
+                return super().behave(has)
+            return self.play(lines(STEP, 150), self.goal, failure=replace(ERROR, type="OSError"))
+
+    result = bisect(Rotten(play, lambda _: 20), package="demo", span="0..9")
+    assert result.culprits[0].after == "5"
+    assert any("longer run of demo 4" in note and "OSError" in note for note in result.notes)
+
+
+def test_a_failure_at_the_start_asks_for_no_long_run(play):
+    early = play([(1, "loading\n")], failure=ERROR)
+    passed = play(lines(STEP, 500), beyond(early))
+    assert passed.stopped_early
+    assert not distance.falls_short(passed, distance.far_goal([early]))
 
 
 def test_a_pass_that_is_no_longer_far_enough_is_not_replayed(play):

@@ -84,3 +84,14 @@ def test_a_run_is_stopped_in_a_container(index, project, engine):
     project.write("repro.py", LOOP.format(body="demo.work(step)"))
     answer = project.bisect("demo", "1.0..1.1", *engine.options, timeout=400)
     assert "got past the line" in answer["culprits"][0]["how_far"]
+
+
+@pytest.mark.slow
+def test_an_upgrade_that_only_puts_the_failure_off_is_no_fix(index, project):
+    fails = "def work(step):\n  time.sleep(0.2)\n  if step == {}: raise KeyError('lr')"
+    publish(index, fails.format(0), fails.format(8), fails.format(60))
+    project.install("demo==1.1")
+    project.write("repro.py", LOOP.format(body="demo.work(step); print('step', step)"))
+    answer = project.bisect("demo", "1.0..1.1", timeout=400)
+    assert answer["fix"]["install"] == ["demo==1.0"]
+    assert "The failure only comes later with this: as it is, but demo 1.2." in answer["notes"]

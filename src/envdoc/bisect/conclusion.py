@@ -13,6 +13,7 @@ from envdoc.bisect.boundary import NothingPasses, find_boundary
 from envdoc.bisect.cause import Cause, find_causes
 from envdoc.bisect.commit import causes_at, find_commit
 from envdoc.bisect.criteria import Question
+from envdoc.bisect.delays import rule_out_delay
 from envdoc.bisect.ends import read_ends, read_timeline
 from envdoc.bisect.good_side import find_good_side
 from envdoc.bisect.headline import headline, subject
@@ -119,7 +120,10 @@ def _confirmed(tester: Tester, causes: list[Cause], share: float = 1) -> list[Ca
         step = Step(cause.question, list(map(subject, causes)))
         return replace(cause, confidence=confirm(tester, step, pair, wanted, explained=explained))
 
-    return list(map(confirmed, causes))
+    sure = list(map(confirmed, causes))
+    for cause in sure:
+        rule_out_delay(tester, cause)
+    return sure
 
 
 def _beyond_release(cause: Cause, tester: Tester, request: Request) -> list[Cause]:

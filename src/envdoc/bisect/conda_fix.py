@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from envdoc.bisect.axes import conda
 from envdoc.bisect.cause import Cause
+from envdoc.bisect.delays import mends
 from envdoc.bisect.fix import Remedy
 from envdoc.bisect.tester import Step, Tester
 from envdoc.search.verdict import Verdict
@@ -37,7 +38,7 @@ def mended(
             label = ", ".join(b.spec if b else f"{n} absent" for n, b in wishes.items())
             step = Step(question, is_provisional=True)
             trial = tester.test(f"as it is, but {label}", replace(setup, conda=builds), step)
-            if all(cause.question.verdict(trial) is Verdict.PASS for cause in causes):
+            if mends(tester, causes, trial):
                 return Remedy(trial, own)
     return None
 

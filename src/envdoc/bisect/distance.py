@@ -30,6 +30,7 @@ from envdoc.trial.repro import Repro
 from envdoc.units import format_duration, plural
 
 _STRETCH = 5
+_FAR = 10  # times the progress of a failing run
 _STALLED_GAPS = 5  # a run that timed out had hung, if it missed this many of its usual steps
 
 
@@ -44,6 +45,17 @@ def goal(repro: Repro, failed: Sequence[Outcome], runs: Sequence[Outcome]) -> Go
     for first in (run for run in runs if run.verdict == "pass" and run.metric is not None):
         return {"metric_at": first.metrics, "metric_is_fixed": first.stopped_early}
     return {}
+
+
+def far_goal(failed: Sequence[Outcome]) -> Goal:
+    """Far beyond those of the runs that were under way when they failed."""
+    under_way = (run for run in failed if run.failure and _was_under_way(run))
+    return {
+        "milestones": [
+            [{**each, "count": _FAR * (each["failed_at"] + 1)} for each in _milestones(run)]
+            for run in under_way
+        ]
+    }
 
 
 def falls_short(run: Outcome, goal: Goal) -> bool:
@@ -171,6 +183,10 @@ def _had_stalled(run: Outcome) -> bool:
         return True
     usual = (gauge["last"] - gauge["first"]) / max(gauge["count"] - 1, 1) or gauge["first"]
     return run.seconds - gauge["last"] > max(_STALLED_GAPS * usual, run.seconds / 5)
+
+
+def _was_under_way(run: Outcome) -> bool:
+    return _has_trained(run) or _count(run, FAILING_LINE) > 0 or _count(run, CHECKPOINTS) > 0
 
 
 def _has_trained(run: Outcome) -> bool:

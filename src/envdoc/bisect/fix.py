@@ -22,6 +22,7 @@ from packaging.version import Version
 from envdoc.bisect.axes import conda
 from envdoc.bisect.bisection import Bisection
 from envdoc.bisect.cause import Cause
+from envdoc.bisect.delays import mends
 from envdoc.bisect.differences import Differences, on_top
 from envdoc.bisect.tester import OutOfBudget, Step, Tester
 from envdoc.errors import EnvdocError
@@ -149,8 +150,8 @@ def _nearest_pass(tester: Tester, causes: Sequence[Cause], own: Trial) -> Trial 
 
     sure = [cause.passing for cause in causes]
     found = filter(always_passes, sure if causes[0].question.flaky else tester.history.first_runs)
-    by_packages = (t for t in found if _differs_only_in_packages(t, own))
-    return min(by_packages, key=distance, default=None)
+    by_packages = sorted((t for t in found if _differs_only_in_packages(t, own)), key=distance)
+    return next((trial for trial in by_packages if mends(tester, causes[:1], trial)), None)
 
 
 def _differs_only_in_packages(trial: Trial, own: Trial) -> bool:
@@ -253,7 +254,7 @@ class _Search:
             named += sorted(objecting)
 
     def _passes(self, trial: Trial) -> bool:
-        return all(cause.question.verdict(trial) is Verdict.PASS for cause in self.causes)
+        return mends(self.tester, self.causes, trial)
 
 
 def _version(trial: Trial, name: str) -> str | None:

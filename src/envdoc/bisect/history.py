@@ -78,6 +78,11 @@ class History:
                 self.put_aside(run)
         self._clear()
 
+    def retract(self, trial: Trial) -> None:
+        """Forget the runs of a Setup, which were stopped too soon to count."""
+        void = self._by_conditions.pop(trial.conditions, [])
+        self._runs = [run for run in self._runs if not any(run is each for each in void)]
+
     def put_aside(self, run: Trial) -> None:
         """Keep a run that counts for nothing until a search asks for its Setup."""
         self._set_aside[run.conditions].append(run)
