@@ -32,16 +32,21 @@ def collect(python: "str | PathLike[str] | None" = None, *, quick: bool = False)
     return fingerprint
 
 
-def report(*, quick: bool = False, log: "str | PathLike[str] | None" = None) -> "NotebookReport":
+def report(
+    *, quick: bool = False, log: "str | PathLike[str] | None" = None, package: str | None = None
+) -> "NotebookReport":
     """The redacted report of the environment running this, as Markdown to paste into an issue.
 
     A notebook shows it ready to copy. `log` is a file to diagnose and quote as well.
+    `package` comes first in the summary.
     """
     from envdoc.diagnose.engine import redacted_report
     from envdoc.diagnose.evidence import Evidence
     from envdoc.failure.digest import digest_file
     from envdoc.render.report import NotebookReport, report_markdown
+    from envdoc.render.report_sections import package_names
 
+    featured = package_names([package] if package else [])
     digest = digest_file(str(log)) if log else None
     evidence = Evidence(fingerprint=collect(quick=quick), log=digest)
-    return NotebookReport(report_markdown(redacted_report(evidence)))
+    return NotebookReport(report_markdown(redacted_report(evidence), featured))

@@ -1,5 +1,7 @@
 import json
 import os
+import textwrap
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -12,7 +14,16 @@ from support.diagnosis import report_schema
 
 from envdoc.diagnose.report import Report
 from envdoc.errors import EnvdocError
-from envdoc.fingerprint.model import CondaChange, CondaPackage, Fingerprint, Host, Package, Python
+from envdoc.fingerprint.model import (
+    CondaChange,
+    CondaPackage,
+    Fingerprint,
+    Host,
+    Interface,
+    Network,
+    Package,
+    Python,
+)
 from envdoc.fingerprint.saved import read_saved
 from envdoc.render.report import (
     COMMENT_LIMIT,
@@ -77,7 +88,7 @@ def test_a_thousand_packages_fit_a_comment(from_conda, compressed):
     )
     text = report_markdown(Report(fingerprint=fingerprint))
     assert len(text) < COMMENT_LIMIT
-    assert (names[-1] not in text) == compressed
+    assert ("compressed to fit" in text) == compressed
     assert read_saved(text) == [fingerprint]
 
 
@@ -96,12 +107,54 @@ def test_install_times_and_a_long_conda_history_fit_a_comment():
 
 
 def test_what_the_author_deletes_is_gone():
-    packages = [
-        Package(name=name, version="1") for name in ("a" * 60, "our-secret-model", "z" * 60)
+    packages = [Package(name=name, version="1") for name in ("a", "our-secret-model", "z")]
+    text = report_markdown(Report(fingerprint=small(packages=packages)))
+    edited = text.replace("our-secret-model==1\n", "").replace('"our-secret-model 1", ', "")
+    assert "our-secret" not in edited
+    assert read_saved(edited)[0].packages == [packages[0], packages[2]]
+
+
+@pytest.mark.parametrize("quote", ["", "> "])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        textwrap.wrap,
+        partial(textwrap.wrap, drop_whitespace=False),
+        partial(textwrap.wrap, break_long_words=False, break_on_hyphens=False),
+        lambda line, width: [line[at : at + width] for at in range(0, len(line), width)],
+        lambda line, width: [line[at : at + width].rstrip() for at in range(0, len(line), width)],
+    ],
+)
+def test_a_wrapped_report_reads_back(wrap, quote):
+    (fingerprint,) = read_saved((SAVED / "schema-1.json").read_text())
+    fingerprint.variables["PATH"] = ":".join(f"/opt/tool-{n}/bin" for n in range(30))
+    fingerprint.imports = []  # a wrap may swallow a traceback's indentation
+    text = report_markdown(Report(fingerprint=fingerprint))
+    for width in (60, 72, 76, 80, 100, 120):
+        rows = (row for line in text.splitlines() for row in wrap(line, width) or [""])
+        assert read_saved("\r\n".join(quote + row for row in rows)) == read_saved(text), width
+
+
+def test_500_packages_are_listed_in_full_with_room_to_spare():
+    stamps = {"installer": "pip", "installed": "2025-03-01T12:00:00Z"}
+    packages = [Package(name=f"some-package-{n}", version="12.34.5", **stamps) for n in range(500)]
+    text = report_markdown(Report(fingerprint=small(packages=packages)), ["some-package-7", "gone"])
+    assert len(text) < COMMENT_LIMIT * 0.7
+    assert "\nsome-package-499==12.34.5\n" in text
+    assert "- **some-package-7:** 12.34.5\n- **gone:** " in text
+
+
+def test_idle_virtual_interfaces_are_left_out_unless_a_variable_selects_them():
+    states = {"bond0": (True, True), "veth1": (True, False), "ifb0": (False, False)}
+    interfaces = [
+        Interface(name=name, up=up, has_address=has_address, virtual=True)
+        for name, (up, has_address) in states.items()
     ]
-    lines = report_markdown(Report(fingerprint=small(packages=packages))).splitlines()
-    (read,) = read_saved("\n".join(line for line in lines if "our-secret" not in line))
-    assert read.packages == [packages[0], packages[2]]
+    for selected, kept in {"bond": ["bond0"], "=ifb0": ["bond0", "ifb0"]}.items():
+        variables = {"NCCL_SOCKET_IFNAME": selected}
+        fingerprint = small(network=Network(interfaces=interfaces), variables=variables)
+        (read,) = read_saved(report_markdown(Report(fingerprint=fingerprint)))
+        assert [each.name for each in read.network.interfaces] == kept
 
 
 @pytest.mark.parametrize(
@@ -116,8 +169,8 @@ def test_other_text_holds_no_report(text):
     [
         ('"schema": 1', '"schema": 2', "has schema 2"),
         ('"3.11.7"', "311", r"damaged: .*python\.version"),
-        ("[]}, ", "[", "cut short"),
-        ("[]}, ", '{"zlib": ["AAAA"]}}, ', "damaged"),
+        ("[]},\n", "[", "cut short"),
+        ("[]},\n", '{"zlib": ["AAAA"]}}, ', "damaged"),
     ],
 )
 def test_a_report_that_cannot_be_read_says_why(old, new, message):

@@ -1,6 +1,7 @@
 """`envdoc report`: the fingerprint and findings, safe to attach."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -25,6 +26,7 @@ from envdoc.units import parse_duration
 @argument("image", "[docker://IMAGE]", required=False)
 @flag("--quick", "Import nothing from the environment.")
 @option("--log", "FILE", "Diagnose this log too, and add its telling part.", type=PATH)
+@option("--package packages", "NAME", "Put this package first in the summary.", multiple=True)
 @option(
     "--issue",
     "OWNER/REPO[#N]",
@@ -40,6 +42,7 @@ def command(
     image: str | None,
     quick: bool,
     log: Path | None,
+    packages: Sequence[str],
     issue: str | None,
     timeout: str,
     python: str | None,
@@ -55,13 +58,14 @@ def command(
     \b
     Examples:
       envdoc report
-      envdoc report -o report.md
+      envdoc report --package diffusers -o report.md
       envdoc report --python ~/envs/train --quick --format json
       envdoc report docker://trainer:24.12 -o image.md
       envdoc report --log train.log --issue OWNER/REPO#123
     """
     from envdoc.fingerprint.collect import collect
     from envdoc.fingerprint.source import is_image
+    from envdoc.render.report_sections import package_names
 
     if image is not None and not is_image(image):
         raise click.UsageError(f"`{image}` is not `docker://IMAGE`; an environment is `--python`")
@@ -70,6 +74,7 @@ def command(
     format = format or ("markdown" if issue and not output else None)
     destination = Destination(format, output, inputs=[log])
     seconds = parse_duration(timeout)
+    featured = package_names(packages)
     digest = thread = None
     if issue is not None:
         from envdoc.cli.issue import Issue
@@ -91,9 +96,9 @@ def command(
     from envdoc.render.report import renderers, report_markdown
 
     report = redacted_report(Evidence(fingerprint=fingerprint, log=digest))
-    destination.write(renderers(report))
+    destination.write(renderers(report, featured))
     if thread:
-        body = report_markdown(report)
+        body = report_markdown(report, featured)
         if destination.format != "markdown" or output or not sys.stdout.isatty():
             say(body)
         errors = [finding.title for finding in report.findings if finding.severity == "error"]

@@ -5,6 +5,7 @@ checks or edits is what a reader gets. Only the package lists are shortened, to 
 """
 
 import base64
+import contextlib
 import json
 import re
 import zlib
@@ -15,18 +16,20 @@ import msgspec
 
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.model import SCHEMA, Fingerprint
+from envdoc.fingerprint.unwrap import unwrapped
 
 _ROWS = {
     "packages": ("name", "version", "installer", "installed"),
     "conda_packages": ("name", "version", "build", "channel"),
     "conda_history": (),  # not shortened, but packed with the rest
 }
-_WIDTH = 100
+_WIDTH = 240
 _MAX_UNPACKED = 16 << 20
 _MAX_FALSE_STARTS = 100  # each can cost a pass over the whole text
 _START = re.compile(r'\{\s{0,200}"(?:schema|findings|fingerprint)"\s{0,9}:')
 _SURE_START = re.compile(r'\{\s*"schema"\s*:\s*\d+\s*,\s*"fingerprint"')
 _QUOTING = re.compile(r"^[ \t>]+", re.MULTILINE)
+_UP_TO_A_COMMA = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^",])+,?')
 _ASK_AGAIN = "ask for the whole report again, or for the file from `envdoc report -o report.json`"
 
 
@@ -37,10 +40,9 @@ def saved_text(fingerprint: Fingerprint, others: dict[str, object], *, packed: b
         if key in data:
             rows = [_row(record, columns) for record in data.pop(key)]
             data[key] = pack(rows) if packed else rows
-    document = {"schema": SCHEMA, "fingerprint": data, **msgspec.to_builtins(others)}
-    return (
-        "{" + ", ".join(f'"{key}": {_laid_out(item, "")}' for key, item in document.items()) + "}"
-    )
+    parts = ",\n".join(_filled(key, item) for key, item in data.items())
+    rest = "".join(f",\n{_filled(*each)}" for each in msgspec.to_builtins(others).items())
+    return f'{{"schema": {SCHEMA}, "fingerprint": {{\n{parts}}}{rest}}}'
 
 
 def read_saved(text: str) -> list[Fingerprint]:
@@ -49,23 +51,30 @@ def read_saved(text: str) -> list[Fingerprint]:
 
 
 def saved_documents(text: str) -> Iterator[dict[str, Any]]:
-    """The JSON of each report in `text`, even where a reply quotes it."""
+    """The JSON of each report in `text`, even where a reply quotes or wraps it."""
     if '"fingerprint"' not in text:
         return
-    text = _QUOTING.sub("", text)
+    quoted, text = text, _QUOTING.sub("", text)
     decoder = json.JSONDecoder()
     position = false_starts = 0
     while false_starts < _MAX_FALSE_STARTS and (start := _START.search(text, position)):
         try:
             document, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            if _SURE_START.match(text, start.start()):
-                raise damaged("it is cut short or its JSON is broken") from None
             position = start.end()
             false_starts += 1
-            continue
+            if not _SURE_START.match(text, start.start()):
+                continue
+            document = _rejoined(quoted.split("\n", text.count("\n", 0, start.start()))[-1])
         if isinstance(document.get("schema"), int) and document.get("fingerprint"):
             yield document
+
+
+def _rejoined(text: str) -> Any:
+    if start := _SURE_START.search(line := unwrapped(text)):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.JSONDecoder().raw_decode(line, start.start())[0]
+    raise damaged("it is cut short or its JSON is broken")
 
 
 def _fingerprint(schema: int, data: Any) -> Fingerprint:
@@ -99,7 +108,7 @@ def _record(row: Any, columns: tuple[str, ...]) -> Any:
 
 def pack(rows: Any) -> dict[str, list[str]]:
     text = base64.b64encode(zlib.compress(json.dumps(rows).encode(), 9)).decode()
-    return {"zlib": [text[start : start + 400] for start in range(0, len(text), 400)]}
+    return {"zlib": [text[start : start + _WIDTH] for start in range(0, len(text), _WIDTH)]}
 
 
 def unpack(lines: list[str]) -> Any:
@@ -107,13 +116,11 @@ def unpack(lines: list[str]) -> Any:
     return json.loads(zlib.decompressobj().decompress(packed, _MAX_UNPACKED))
 
 
-def _laid_out(value: Any, indent: str) -> str:
-    """JSON with a line for each thing that fits on one, and for each item of a list."""
-    flat = json.dumps(value)
-    if len(flat) <= _WIDTH or not isinstance(value, dict | list):
-        return flat
-    if isinstance(value, list):
-        return "[\n" + ",\n".join(f"{indent} {json.dumps(item)}" for item in value) + "]"
-    inner = indent + " "
-    lines = (f"{inner}{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items())
-    return "{\n" + ",\n".join(lines) + "}"
+def _filled(key: str, value: Any) -> str:
+    """A key and its value in as few lines as hold them, broken only after a comma."""
+    lines = [""]
+    for piece in _UP_TO_A_COMMA.findall(f"{json.dumps(key)}: {json.dumps(value)}"):
+        if lines[-1] and len(lines[-1]) + len(piece) > _WIDTH:
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(lines)

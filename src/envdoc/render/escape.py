@@ -47,5 +47,10 @@ def markdown_block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
+def markdown_fold(title: str, markdown: str) -> str:
+    """`title` is HTML, so it must be envdoc's own words."""
+    return f"<details><summary>{title}</summary>\n\n{markdown}\n\n</details>"
+
+
 def _longest_backtick_run(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)

@@ -1,8 +1,13 @@
 """A fingerprint as labelled lines for people, whatever the format."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+
+from envdoc.errors import EnvdocError
 from envdoc.fingerprint.model import (
     Amd,
     Check,
@@ -34,12 +39,25 @@ _KEY_PACKAGES = (
 _LIMITS_IN_BYTES = ("memlock", "stack", "as", "core")
 
 
-def summary(fingerprint: Fingerprint) -> Rows:
+def package_names(given: Iterable[str]) -> list[str]:
+    """Normalised, for `summary`. One may hold several, with commas between."""
+    names = [name.strip() for text in given for name in text.split(",")]
+    for name in names:
+        if not re.fullmatch(r"[^\W_][\w.-]*", name, re.ASCII):
+            raise EnvdocError(f"`{name}` is not a package's name", hint="write it as pip takes it")
+    return list(dict.fromkeys(map(canonicalize_name, names)))
+
+
+def summary(fingerprint: Fingerprint, featured: Sequence[str] = ()) -> Rows:
+    """Each package in `featured`, by its normalised name, gets a row at the top."""
     python, host = fingerprint.python, fingerprint.host
     count = plural(len(fingerprint.packages), "package") if fingerprint.packages else None
-    key_packages = filter(None, map(fingerprint.package, _KEY_PACKAGES))
+    key_packages = filter(
+        None, (fingerprint.package(name) for name in _KEY_PACKAGES if name not in featured)
+    )
     broken = (each.module for each in fingerprint.imports if each.status in ("failed", "timed-out"))
     return _known(
+        *((name, _featured(name, fingerprint)) for name in featured),
         ("Python", _join(python.version, python.kind, count)),
         ("System", _join(host.os or host.system, host.machine, host.libc, _inside(host))),
         ("CPU", host.cpu and _join(host.cpu.model, _count(host.cpu.cores, "thread"))),
@@ -104,6 +122,42 @@ def package_lists(fingerprint: Fingerprint) -> dict[str, Rows]:
         "System packages": [(each.name, each.version) for each in fingerprint.system_packages],
     }
     return {heading: rows for heading, rows in sections.items() if rows}
+
+
+def freeze(fingerprint: Fingerprint) -> str:
+    """The Python packages as `pip freeze` lists them, with comments for what it cannot say."""
+    is_conda = fingerprint.python.kind == "conda"
+
+    def line(package: Package) -> str:
+        origin = _join(*_origin(package, usual=("conda",) if is_conda else ("pip", "uv")))
+        return _join(_join(package.name, package.version, by="=="), origin, by="  # ")
+
+    hidden = (f"# a hidden copy: {each.name} {_package(each)}" for each in fingerprint.duplicates)
+    return "\n".join([*map(line, fingerprint.packages), *hidden])
+
+
+def without_idle_interfaces(fingerprint: Fingerprint) -> Fingerprint:
+    """A host of containers has hundreds. One that a variable may select is not idle."""
+    if not (network := fingerprint.network):
+        return fingerprint
+    settings = (value for name, value in fingerprint.variables.items() if name.endswith("IFNAME"))
+    selected = tuple(re.findall(r"[\w.-]+", " ".join(settings)))
+    has_ipv4 = any(
+        each.has_address and each.up and each.name != "lo" for each in network.interfaces
+    )
+    kept = [
+        each
+        for each in network.interfaces
+        if not (each.virtual and (each.up is False or (has_ipv4 and each.has_address is False)))
+        or each.name.startswith(selected)
+    ]
+    return replace(fingerprint, network=replace(network, interfaces=kept))
+
+
+def _featured(name: str, fingerprint: Fingerprint) -> str:
+    if package := fingerprint.package(name):
+        return _package(package)
+    return "no package of this name is installed" if fingerprint.packages_complete else "not known"
 
 
 def _library(library: Library) -> str:
@@ -350,6 +404,7 @@ def _network(network: Network) -> Rows:
                 ),
             )
             for each in network.interfaces
+            if not (each.name == "lo" and each.up)
         ),
         *(
             (f"{port.device}:{port.port}", _join(port.state, port.link_layer, port.rate))
@@ -360,10 +415,13 @@ def _network(network: Network) -> Rows:
 
 
 def _package(package: Package) -> str:
-    return _noted(
-        package.version,
-        package.installer not in ("pip", "uv") and package.installer,
+    return _noted(package.version, *_origin(package))
+
+
+def _origin(package: Package, usual: Sequence[str] = ("pip", "uv")) -> list[object]:
+    return [
+        package.installer not in usual and package.installer,
         _with("editable:", package.editable) or package.url,
         _with("at", package.commit and package.commit[:12]),
         not package.editable and _with("in", package.location),
-    )
+    ]
