@@ -1,6 +1,7 @@
 """The features that keep a job from changing anything outside, with made-up clients."""
 
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -59,6 +60,31 @@ def test_a_presigned_upload_is_stopped_and_its_signature_not_shown(job, service)
     """
     assert job(script)[0] == [("aws", "send `PUT /b/last.pt`", False)]
     assert not service.requests
+
+
+@pytest.mark.parametrize(("module", "services"), [("mine", ["http"]), ("horovod", [])])
+def test_a_put_to_another_machine_is_stopped_unless_ranks_meet_by_it(
+    job, tmp_path, service, module, services
+):
+    (tmp_path / f"{module}.py").write_text(HUB_CLIENT)
+    variables = {"HF_ENDPOINT": "http://node2.invalid", "http_proxy": service.url}
+    stops, _ = job(f"import {module}; {module}.send('PUT', '/x')", variables)
+    assert [stop.service for stop in stops] == services
+    assert len(service.changes) == (not services)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("get", "upload"), [("curl -s", "-T"), ("wget -qO-", "--post-file")])
+def test_curl_and_wget_download_and_their_uploads_wait_for_consent(
+    tmp_path, service, require, get, upload
+):
+    require(shutil.which(get[:4]), f"needs {get[:4]}")
+    (tmp_path / "last.pt").write_text("weights")
+    script = f"{get} {service.url}/data; {get} {upload} last.pt {service.url}/up"
+    stops, _ = run_guarded(tmp_path, script, {}, shell=True)
+    assert ([stop.service for stop in stops], service.requests) == (["http"], ["GET /data"])
+    assert run_guarded(tmp_path, script, {}, shell=True, allow=["http"])[0] == []
+    assert len(service.changes) == 1
 
 
 def test_allowing_one_service_allows_no_other(job, service):
@@ -166,6 +192,19 @@ def test_an_error_in_starting_or_connecting_has_no_frame_of_the_guard(job):
         ("docker run image ls", True),
         ("wandb offline", False),
         ("wandb sync", True),
+        ("curl -fsSLo data.tar https://host/data.tar", False),
+        ("curl -odata -H 'X: y' -D headers https://host/data", False),
+        ("curl -G -d q=1 https://host/search", False),
+        ("curl localhost:8000/v1/completions -d '{}'", False),
+        ("curl -X POST http://[::1]:8000/reset", False),
+        ("curl -X PUT http://host/latest/api/token", False),
+        ("curl -sST last.pt https://host/", True),
+        ("curl -sXDELETE https://host/old", True),
+        ("curl --json '{}' https://127.0.0.1.host/hook", True),
+        ("curl -F file=@last.pt localhost:9000", True),
+        ("wget -d -T 5 -O data https://host/data", False),
+        ("wget --post-data done https://host/hook", True),
+        ("wget --method=PUT --body-file=last.pt localhost", True),
     ],
 )
 def test_which_commands_reach_outside(command, reaches_out):

@@ -14,8 +14,9 @@ from uv import find_uv_bin
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
 OLD = ("huggingface_hub==0.16.4", "boto3==1.26.0", "wandb==0.16.6", "setuptools<80")
+OLD += ("pyarrow==14.0.2", "numpy<2")
 NEW = ("huggingface_hub", "boto3", "s3fs>=2025", "gcsfs", "azure-storage-blob")
-NEW += ("wandb", "mlflow-skinny")
+NEW += ("wandb", "mlflow-skinny", "pyarrow", "grpcio", "aiohttp", "httpx")
 
 HUB = """
 import huggingface_hub as hub
@@ -49,6 +50,20 @@ import mlflow
 mlflow.set_tracking_uri(URL)
 mlflow.MlflowClient().search_experiments()
 """
+ARROW = """
+import pyarrow, pyarrow.dataset, pyarrow.fs, pyarrow.parquet
+uri = "s3://bucket/?region=us-east-1&scheme=http&endpoint_override=" + URL.partition("//")[2]
+s3, table = pyarrow.fs.FileSystem.from_uri(uri)[0], pyarrow.table({"a": [1]})
+assert s3.open_input_file("bucket/weights").read() == b"data"
+pyarrow.parquet.write_table(table, "local")
+"""
+WANDB = """
+import wandb
+run = wandb.Api(timeout=5).run("me/project/mine")
+"""
+WANDB_RUN = {"id": "1", "name": "mine", "displayName": "mine", "state": "finished", "tags": []}
+WANDB_RUN |= {"config": "{}", "summaryMetrics": "{}", "systemMetrics": "{}", "sweepName": None}
+WANDB_VIEWER = {"id": "1", "entity": "me", "username": "me", "name": "me", "flags": "{}"}
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +85,8 @@ def pythons(tmp_path_factory):
 @pytest.fixture
 def job(tmp_path, service, pythons):
     service.answers = {"paths-info": [], "weights": b"data"}
+    project = {"run": WANDB_RUN, "internalId": "1"}
+    service.answers["graphql"] = {"data": {"viewer": WANDB_VIEWER, "project": project}}
     variables = {
         # Should a client ask for any other address, the stand-in gets that too, and refuses it.
         **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), service.url),
@@ -107,6 +124,29 @@ CHANGES = {
     "gcsfs": (NEW, "gcs", GCSFS, "fs.pipe_file('bucket/last.pt', b'x')"),
     "azure": (NEW, "azure", AZURE, "blob.upload_blob(b'x')"),
     "mlflow": (NEW, "mlflow", MLFLOW, "mlflow.create_experiment('mine')"),
+    "old pyarrow": (OLD, "aws", ARROW, "s3.delete_file('bucket/weights')"),
+    "parquet": (NEW, "aws", ARROW, "pyarrow.parquet.write_table(table, uri.replace('?', 'x?'))"),
+    "pyarrow subtree": (
+        NEW,
+        "aws",
+        ARROW,
+        "pyarrow.fs.SubTreeFileSystem('bucket', s3).move('weights', 'b')",
+    ),
+    "pyarrow dataset": (
+        NEW,
+        "aws",
+        ARROW,
+        "pyarrow.dataset.write_dataset(table, 'bucket/x', format='csv', filesystem=s3, "
+        "existing_data_behavior='overwrite_or_ignore')",
+    ),
+    "pyarrow copy": (
+        NEW,
+        "aws",
+        ARROW,
+        "pyarrow.fs.copy_files('local', 'bucket/x', destination_filesystem=s3)",
+    ),
+    "old wandb.Api": (OLD, "wandb", WANDB, "run.delete()"),
+    "wandb.Api": (NEW, "wandb", WANDB, "run.delete()"),
 }
 
 
@@ -124,6 +164,54 @@ def test_reads_go_on_and_a_change_waits_for_consent(job, service, packages, name
     stops, ended = job(packages, script, allow=[name])
     assert not stops
     assert len(service.changes) > 2 * changes, ended["output"]
+
+
+GRPC = """
+import asyncio, concurrent.futures, grpc
+class Everything(grpc.GenericRpcHandler):
+    def service(self, call):
+        print("got", call.method.split("/")[-1])
+        return grpc.unary_unary_rpc_method_handler(lambda *_: b"")
+server = grpc.server(concurrent.futures.ThreadPoolExecutor(), [Everything()])
+address = "127.0.0.1:%d" % server.add_insecure_port("127.0.0.1:0")
+server.start()
+channel, storage = grpc.insecure_channel(address), "/google.storage.v2.Storage/"
+channel.unary_unary(storage + "GetObject")(b"")
+channel.unary_unary("/ray.rpc.Jobs/AddJob")(b"")
+async def delete():
+    await grpc.aio.insecure_channel(address).unary_unary(storage + "DeleteObject")(b"")
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "channel.stream_unary(storage + 'WriteObject').future(iter([b''])).result()",
+        "asyncio.run(delete())",
+    ],
+)
+def test_googles_grpc_changes_wait_for_consent_and_other_calls_go_on(job, change):
+    stops, ended = job(NEW, GRPC + change)
+    assert [stop.service for stop in stops] == ["gcs"], ended["output"]
+    assert ended["output"] == "got GetObject\ngot AddJob\n"
+    assert job(NEW, GRPC + change, allow=["gcs"])[1]["output"].count("got ") == 3
+
+
+PUTS = {
+    "requests": "import requests\nput = requests.put",
+    "httpx": "import httpx\nput = httpx.put",
+    "aiohttp": "import aiohttp, asyncio\nput = lambda url: asyncio.run(send(url))\n"
+    "async def send(url):\n async with aiohttp.ClientSession(trust_env=True) as s:"
+    " await s.put(url)",
+}
+
+
+@pytest.mark.parametrize("client", PUTS.values(), ids=PUTS)
+def test_the_jobs_own_put_goes_only_to_this_machine(job, service, client):
+    """The stand-in is the proxy, so it would get the second too."""
+    stops, ended = job(NEW, f"{client}\nput(URL + '/own')\nput('http://files.invalid/last.pt')")
+    assert [stop.service for stop in stops] == ["http"], ended["output"]
+    assert service.requests == ["PUT /own"]
 
 
 ASSUMES_ROLE = """

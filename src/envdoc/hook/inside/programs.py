@@ -8,6 +8,7 @@ import os
 
 from . import Feature
 from .stopping import stop_job
+from .uploads import CHANGES, CREDENTIALS, is_on_this_machine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ _READS |= {"stat", "du", "download", "info", "ps", "images", "inspect", "logs", 
 _READS |= {"config", "configure", "auth", "login", "assume"}
 _WRITES = {"run", "exec", "rm", "del", "delete", "mv", "move", "moveto", "put", "create", "upload"}
 _COPIES = ("cp", "copy", "copyto", "sync", "rsync")
+_CURL_TAKES_VALUE = "AbcCdDeEFHKmoPQrtTuUwxXyYz"
 
 
 def start(feature: Feature, allowed: "list[str]") -> None:
@@ -107,6 +109,47 @@ def _ssh_runs_a_command(words: "list[str]") -> bool:
     return "-G" not in words and not any(f" {start}" in " ".join(words) for start in carried)
 
 
+def _curl_sends(words: "list[str]") -> bool:
+    given = _options(words, _CURL_TAKES_VALUE)
+    methods = [value for name, value in given if name in ("-X", "--request")]
+    bodies = [v for name, v in given if name.startswith(("-d", "--data", "--json", "-F", "--form"))]
+    names = {name for name, _ in given}
+    if names & {"-T", "--upload-file"}:
+        return True
+    is_post = bodies and not names & {"-G", "--get"}
+    method = methods[-1] if methods else "POST" if is_post else "GET"
+    return _request_sends(method, any(x[:1] == "@" or "=@" in x for x in bodies), words)
+
+
+def _wget_sends(words: "list[str]") -> bool:
+    given = dict(_options(words, ""))
+    is_post = "--post-data" in given or "--post-file" in given
+    method = given.get("--method", "POST" if is_post else "GET")
+    return _request_sends(method, "--post-file" in given or "--body-file" in given, words)
+
+
+def _request_sends(method: str, has_file: bool, words: "list[str]") -> bool:
+    """A few words posted to this machine are for a server that the job has started."""
+    if method.upper() == "POST" and not has_file:
+        return not any(map(is_on_this_machine, words))
+    return method.upper() in CHANGES and not any(word.endswith(CREDENTIALS) for word in words)
+
+
+def _options(words: "list[str]", takes_value: str) -> "list[tuple[str, str]]":
+    """Each option with what would be its value. `-sSXPUT` ends in `-X`, if that takes one."""
+    found = []
+    for word, following in zip(words, [*words[1:], ""]):
+        if word.startswith("--"):
+            name, equals, value = word.partition("=")
+            found.append((name, value if equals else following))
+        elif word.startswith("-"):
+            for end, letter in enumerate(word[1:], 2):
+                found.append((f"-{letter}", word[end:] or following))
+                if letter in takes_value:
+                    break
+    return found
+
+
 # Each program's service, and whether these arguments make it reach outside.
 PROGRAMS: "dict[str, tuple[str, Callable[[list[str]], bool]]]" = {
     **dict.fromkeys(("srun", "sbatch", "salloc", "scancel"), ("slurm", _always)),
@@ -120,6 +163,8 @@ PROGRAMS: "dict[str, tuple[str, Callable[[list[str]], bool]]]" = {
     **dict.fromkeys(("aws", "s3cmd", "s5cmd"), ("aws", _writes)),
     **dict.fromkeys(("gsutil", "gcloud"), ("gcs", _writes)),
     **dict.fromkeys(("az", "azcopy"), ("azure", _writes)),
+    "curl": ("http", _curl_sends),
+    "wget": ("http", _wget_sends),
     "rclone": ("rclone", _writes),
     **dict.fromkeys(("hf", "huggingface-cli"), ("hub", _has("upload", "create", "delete"))),
     **dict.fromkeys(("git", "git-lfs"), ("git", _git_pushes)),
