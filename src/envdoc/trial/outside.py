@@ -82,6 +82,12 @@ class Consent:
             "files": self._files,
         }
 
+    def options(self) -> list[str]:
+        """What has been agreed, as a command line says it."""
+        flags = {"allow": "--allow", "pass": "--pass-at"}
+        agreed = sorted(item for item in self._choices.items() if item[1] in flags)
+        return [word for service, choice in agreed for word in (flags[choice], service)]
+
     def passes_at(self, service: str) -> bool:
         return self._choices.get(service) == "pass"
 

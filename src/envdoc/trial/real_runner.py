@@ -6,7 +6,6 @@ import logging
 import os
 import queue
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,16 +36,18 @@ from envdoc.trial.kept_outputs import KeptOutputs
 from envdoc.trial.outcome import Environment, Trial, Untestable, conditions
 from envdoc.trial.outside import Consent
 from envdoc.trial.repro import Repro
+from envdoc.trial.rerun import variable_options
 from envdoc.trial.runtimes.container import Mount, NoSuchImage, mounts_for
 from envdoc.trial.runtimes.gpus import Gpus, renumber
 from envdoc.trial.runtimes.interface import Engine
 from envdoc.trial.runtimes.local import Local
 from envdoc.trial.schedulers.direct import Direct
 from envdoc.trial.schedulers.interface import Scheduler
-from envdoc.trial.setup import Pin, Setup, digest
+from envdoc.trial.setup import Pin, Setup
 from envdoc.trial.under_test import modules_under_test
 from envdoc.trial.worker.comparing import CompareSpec
-from envdoc.trial.worker.run import RunRecord, RunSpec, private_caches
+from envdoc.trial.worker.job import private_caches
+from envdoc.trial.worker.run import RunRecord, RunSpec
 from envdoc.trial.worker.view import DOWNLOADS, ViewSpec
 
 if TYPE_CHECKING:
@@ -275,20 +276,17 @@ class RealRunner:
         return self._exit.enter_context(contextlib.closing(WheelReader(release.wheel, self.index)))
 
     def rerun(self, trial: Trial, shown: str = "") -> list[str]:
-        """The command gets posted, so a file sets each variable but `shown`."""
         assert trial.environment
         folder, setup = trial.environment.folder, trial.setup
         builder = self._environments.builder(setup)
         with builder.host.lease.using([folder]):
             builder.host.lease.hold(folder)
         variables = {**builder.host.variables, **builder.base.variables(setup.variables)}
-        others = {name: value for name, value in variables.items() if name != shown}
-        files = [_save_variables(others, self.journal.folder)] if others else []
+        options, files = variable_options(variables, shown, self.journal.folder)
+        freedoms = ["--in-place"] if self.repro.in_place else self._consent.options()
         limits = [f"--{name}={'unlimited' if n < 0 else n}:" for name, n in setup.limits.items()]
         argv = [*(["prlimit", *limits] if limits else []), *self._argv(builder)]
-        if shown in setup.variables:
-            argv = ["env", _env_argument(shown, variables[shown]), *argv]
-        argv = [f"{folder}/bin/inside", *(["sh", *files] if files else []), *argv]
+        argv = [f"{folder}/bin/inside", *freedoms, *options, *argv]
         return builder.host.runtime.rerun(argv, self.repro.cwd, files, self._scheduler.gpus)
 
     def keep_outputs(self, trials: Iterable[Trial]) -> list[str | None]:
@@ -345,7 +343,7 @@ class RealRunner:
             "max_memory": repro.max_memory,
             "features": _hook_features(setup, environment, builder),
             "guard": None if repro.in_place else self._consent.guard(),
-            "redirect": {"prefixes": self._own_prefixes(builder), "files": injected_files()},
+            "redirect": {"prefixes": base.own_prefixes, "files": injected_files()},
             "view": None if repro.in_place else view,
             "in_container": not host.runtime.is_local,
             "sealed": [
@@ -371,11 +369,6 @@ class RealRunner:
             if not is_beside:
                 self._slots.put(slot)
 
-    def _own_prefixes(self, builder: Builder) -> list[str]:
-        """The environments that a script may choose, and that a trial stands for."""
-        pythons = self.user.python, builder.base.interpreter.python
-        return [python.prefix for python in pythons if python.prefix]
-
     def _argv(self, builder: Builder) -> list[str]:
         """A path into the user's environment means the trial's copy of that program."""
         program, *arguments = self.repro.argv
@@ -383,20 +376,6 @@ class RealRunner:
         if os.sep in program and folder in (*self.user.script_dirs, *builder.base.script_dirs):
             program = name
         return ["python" if re.fullmatch(r"python3[\d.]*", program) else program, *arguments]
-
-
-def _env_argument(name: str, value: str | None) -> str:
-    return f"-u{name}" if value is None else f"{name}={value}"
-
-
-def _save_variables(variables: dict[str, str | None], folder: Path) -> str:
-    """A script that runs its arguments with these. Secrets are left to the user's own shell."""
-    safe = Redactor.secrets_only().value(variables)
-    kept = [_env_argument(name, x) for name, x in variables.items() if safe.get(name) == x]
-    words = sorted(kept, key=lambda word: not word.startswith("-u"))
-    path = folder / f"variables-{digest(words)[:8]}.sh"
-    path.write_text(f'exec env {shlex.join(words)} "$@"\n', "utf-8", "surrogateescape")
-    return str(path)
 
 
 def _compare_spec(repro: Repro, environment: Environment) -> CompareSpec | None:

@@ -33,6 +33,8 @@ class Base:
         path = f"{self.conda_prefix}/bin/python" if self.conda_prefix else setup.python
         python = take_inventory(path) if path and is_local else user
         self.interpreter = host.inventory or python
+        # The environments that a script may choose, and that a trial stands for.
+        self.own_prefixes = [p.prefix for p in (user.python, self.interpreter.python) if p.prefix]
         own = self.interpreter if is_own else Inventory(python=Python(version=None), packages=[])
         self.packages = {package.name: package for package in own.packages}
         self.shadowed, self.site_dirs = own.shadowed, own.python.site_dirs

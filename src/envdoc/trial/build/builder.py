@@ -21,6 +21,7 @@ from envdoc.trial.build.torch_flavours import TorchFlavours
 from envdoc.trial.build.uv import Uv
 from envdoc.trial.outcome import Conflict, Environment, Untestable
 from envdoc.trial.requirements import is_met, needs, satisfies_pin
+from envdoc.trial.rerun import inside_program
 from envdoc.trial.setup import Pin, Setup, as_requirement, digest, exactly, is_url
 from envdoc.trial.worker import assemble, contents, distributions, files
 
@@ -48,7 +49,8 @@ class Builder:
         self.copies = Copies(self.installer, base.copies)
         self._markers = base.interpreter.markers
         self._hook = {**hook.sources(), "00-envdoc.pth": _START_HOOK}
-        self._signature = digest(base.signature, host.runtime.platform, self._hook)
+        self._inside = inside_program(base, in_container=not host.runtime.is_local)
+        self._signature = digest(base.signature, host.runtime.platform, self._hook, self._inside)
         self._stand_ins: dict[tuple[str, float], dict[str, Pin]] = {}
         self._spoiled: set[str] = set()  # base packages that a repro has written to
         self._strays: set[str] = set()  # and the files it wrote
@@ -333,7 +335,9 @@ class Builder:
             self.host.lease.require([layout["python"], *layout["entries"]])
             if not self.host.call(files.is_intact, folder):
                 uv, words = Uv(self.host, layout["python"], 90), ["--relocatable", "--no-project"]
-                uv.run(["venv", *words], assemble.assemble, folder, layout, self._hook)
+                uv.run(
+                    ["venv", *words], assemble.assemble, folder, layout, self._hook, self._inside
+                )
 
         self.host.lease.provide(folder, make)
         _log.debug("%s adds %s, and hides %s", folder, sorted(added), sorted(gone))

@@ -27,6 +27,9 @@ from envdoc.trial.runtimes.image_names import is_on_loopback, is_path, local_var
 from envdoc.trial.setup import digest
 from envdoc.trial.worker import guest
 
+# The worker needs these to mount a run's view. The repro is not given the capability.
+_TO_MOUNT = ("--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined")
+
 
 class Docker:
     """An Engine. `program` is `docker` or `podman`."""
@@ -128,9 +131,7 @@ class DockerRuntime(ContainerRuntime):
         self._options += ["--pids-limit=-1"] * engine.is_podman  # or it allows 2,048 threads
         self._options += ["--group-add=keep-groups"] * engine.keeps_groups  # for data and GPUs
         self._options += [mount.option for mount in mounts if not mount.only_for_runs]
-        # The worker needs these to mount a run's view. The repro is not given the capability.
-        self._for_runs = ["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]
-        self._for_runs += [mount.option for mount in mounts if mount.only_for_runs]
+        self._for_runs = [*_TO_MOUNT, *(mount.option for mount in mounts if mount.only_for_runs)]
         # A tag may move during a search. Another machine can pull by digest, but not by id.
         self._pinned = (
             (details.get("RepoDigests") or [self.platform])[0] if shared else self.platform
@@ -143,7 +144,7 @@ class DockerRuntime(ContainerRuntime):
                 volume_marker(engine.name).touch(exist_ok=False)
 
     def rerun(self, argv: list[str], cwd: str, files: list[str], gpus: str | None) -> list[str]:
-        options = ["--user={}:{}".format(*self._ids), "-w", cwd]
+        options = ["-i", *_TO_MOUNT, "--user={}:{}".format(*self._ids), "-w", cwd]
         wanted = Gpus.parse(gpus)
         if wanted and wanted.vendor != "nvidia" and not self._engine.is_rootless:
             options += [f"--group-add={group}" for group in _device_groups(wanted)]

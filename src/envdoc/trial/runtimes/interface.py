@@ -9,6 +9,7 @@ from typing import Protocol
 from envdoc.process.channel import Channel, compiled
 from envdoc.trial.runtimes.container import Mount
 
+_ROOT = Path(__file__).parents[3]
 # A worker's code. It needs only the standard library of Python 3.8.
 WORKER_FILES = (
     "cache/standalone/*.py",
@@ -42,7 +43,10 @@ class Runtime(Protocol):
         """A new worker. `gpus` are as `--gpus` names them. One `for_run` must be able to mount."""
 
     def rerun(self, argv: list[str], cwd: str, files: list[str], gpus: str | None) -> list[str]:
-        """The command that runs `argv` here from the user's shell, able to read `files`."""
+        """The command that runs `argv` here from the user's shell, able to read `files`.
+
+        It has the user's input, and must be able to mount.
+        """
 
 
 class Engine(Protocol):
@@ -71,10 +75,18 @@ def start_worker(name: str, python: Sequence[str]) -> Channel:
     return Channel(name, python, _worker_code(is_ours=list(python) == [sys.executable]))
 
 
+def worker_sources() -> dict[str, str]:
+    """By their paths from the folder that holds the package."""
+    return {str(path.relative_to(_ROOT)): path.read_text("utf-8") for path in _worker_files()}
+
+
 @functools.cache
 def _worker_code(*, is_ours: bool) -> dict[str, str]:
-    root = Path(__file__).parents[3]
-    paths = (path for pattern in WORKER_FILES for path in root.glob(f"envdoc/{pattern}"))
-    texts = {".".join(p.relative_to(root).with_suffix("").parts): p for p in paths}
+    texts = {".".join(p.relative_to(_ROOT).with_suffix("").parts): p for p in _worker_files()}
     modules = {name.removesuffix(".__init__"): path for name, path in texts.items()}
     return {n: compiled(n, p) if is_ours else p.read_text("utf-8") for n, p in modules.items()}
+
+
+@functools.cache
+def _worker_files() -> list[Path]:
+    return sorted(path for pattern in WORKER_FILES for path in _ROOT.glob(f"envdoc/{pattern}"))

@@ -8,6 +8,8 @@ import glob
 import os
 import re
 import shlex
+import sys
+import zipfile
 from pathlib import Path
 from typing import TypedDict
 
@@ -17,8 +19,12 @@ from envdoc.trial.worker.distributions import owned_paths, removed_paths
 from envdoc.trial.worker.store import UvCommand, run_uv, site_of
 
 _DATA_FOLDERS = ("lib", "include", "share", "etc")
-# For running a trial again by hand.
-_INSIDE = '#!/bin/sh\nexport VIRTUAL_ENV="${0%/bin/*}"\nPATH="$VIRTUAL_ENV/bin:$PATH" exec "$@"\n'
+# The trial's own Python may be what is broken, so it serves only if the worker's has gone.
+_INSIDE = """#!/bin/sh
+python={python}
+[ -x "$python" ] || python="${{0%/*}}/python"
+exec "$python" -I -S "${{0%/*}}/../inside.zip" "$@"
+"""
 _NATIVE = re.compile(r"\.so(\.\d+)*$")
 _SHEBANG = re.compile(
     rb"""#!/bin/sh\n'''exec' ['"]?(.*/python[\d.]*)['"]? .*\n' ?'''\n"""
@@ -40,8 +46,10 @@ class Layout(TypedDict):
     dependents: dict[str, list[str]]  # for an entry, the base's distributions that require it
 
 
-def assemble(uv_venv: UvCommand, folder: str, layout: Layout, texts: dict[str, str]) -> Ended:
-    """`texts` are more files for site-packages."""
+def assemble(
+    uv_venv: UvCommand, folder: str, layout: Layout, texts: dict[str, str], inside: dict[str, str]
+) -> Ended:
+    """`texts` are more files for site-packages, and `inside` those of `bin/inside`'s program."""
     with files.draft_beside(folder) as draft:
         made = run_uv(uv_venv, {}, draft)
         if made["returncode"]:
@@ -65,10 +73,20 @@ def assemble(uv_venv: UvCommand, folder: str, layout: Layout, texts: dict[str, s
         prefixes = [str(Path(path).parents[2]) for path in entry_sites]
         _link_data(draft, [*prefixes, *filter(None, [layout["prefix"]])], hidden)
         _link_scripts(draft, f"{folder}/bin/python", layout, prefixes, gone)
-        Path(draft, "bin", "inside").write_text(_INSIDE)
-        Path(draft, "bin", "inside").chmod(0o755)
+        _write_inside(draft, inside)
         files.publish(draft, folder)
     return made
+
+
+def _write_inside(draft: str, program: dict[str, str]) -> None:
+    with zipfile.ZipFile(f"{draft}/inside.zip", "w") as archive:
+        for name, text in program.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    script = Path(draft, "bin", "inside")
+    script.unlink(missing_ok=True)  # a link to a package's script of that name
+    python = shlex.quote(os.path.realpath(sys.executable))
+    script.write_bytes(os.fsencode(_INSIDE.format(python=python)))
+    script.chmod(0o755)
 
 
 def _native_files(layout: Layout) -> list[str]:

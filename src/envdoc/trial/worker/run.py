@@ -19,31 +19,16 @@ from envdoc.process.standalone.supervise import Ended, supervise
 from envdoc.trial.worker import files
 from envdoc.trial.worker.comparing import Compared, CompareSpec, Comparing, comparing
 from envdoc.trial.worker.config import ConfigSpec, place_config
-from envdoc.trial.worker.guard import Guard, GuardSpec
-from envdoc.trial.worker.redirect import Redirect, RedirectSpec
-from envdoc.trial.worker.view import Isolated, Job, ViewSpec, isolate, kernel
+from envdoc.trial.worker.guard import Guard
+from envdoc.trial.worker.job import JobSpec, in_view, job_variables
+from envdoc.trial.worker.view import Isolated
 from envdoc.trial.worker.view.interface import View
 
 _LOOKS_AGAIN = 3
 _SHALLOW_ENTRIES = 3000
-_PRIVATE_CACHES = (
-    "TRITON_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCH_EXTENSIONS_DIR",
-    "NUMBA_CACHE_DIR",
-    "CUPY_CACHE_DIR",
-    "VLLM_CACHE_ROOT",
-    "FLASHINFER_WORKSPACE_BASE",
-)
 
 
-class RunSpec(TypedDict):
-    argv: list[str]
-    cwd: str
-    store: str
-    environment: str
-    extra_path: list[str]
-    variables: dict[str, str | None]  # None unsets
+class RunSpec(JobSpec):
     limits: dict[str, int]
     config: ConfigSpec | None  # the file that `{config}` stands for
     signs: Signs
@@ -52,10 +37,6 @@ class RunSpec(TypedDict):
     patience: Patience | None
     max_memory: int | None
     features: dict[str, dict[str, Any]]  # of the hook, with their settings
-    guard: GuardSpec | None
-    redirect: RedirectSpec
-    view: ViewSpec | None  # None runs it on the real files
-    in_container: bool
     sealed: list[str]  # store entries that the run must leave as they were
     shared_sites: list[str]
     projects: list[str]
@@ -80,20 +61,12 @@ class RunRecord(TypedDict):
 def run(spec: RunSpec) -> RunRecord:
     attempts = []
 
-    def attempt(view: View, enter: Callable[[], None] | None) -> None:
-        attempts.append(_attempt(tempfile.mkdtemp(dir=folder), spec, view, enter))
+    def attempt(view: View, before_exec: Callable[[], None]) -> None:
+        attempts.append(_attempt(tempfile.mkdtemp(dir=folder), spec, view, before_exec))
 
-    store, caches = spec["store"], private_caches(spec["store"], spec["environment"])
-    os.makedirs(f"{store}/bytecode", exist_ok=True)
-    with files.draft_beside(f"{store}/runs/run") as folder:
+    with files.draft_beside(f"{spec['store']}/runs/run") as folder:
         stamp = os.stat(folder).st_mtime_ns
-        isolated: Isolated = {}
-        if spec["view"]:
-            shared = [folder, f"{store}/bytecode", caches]
-            job = Job(store, spec["cwd"], spec["argv"], _variables(folder, spec), shared)
-            isolated = isolate(job, spec["view"], attempt)
-        else:
-            attempt(View(), None)
+        isolated = in_view(folder, spec, attempt)
     ran = attempts[-1] if attempts else blank()
     ran["isolated"] = isolated
     if isolated.get("kind") != "overlay":
@@ -104,14 +77,7 @@ def run(spec: RunSpec) -> RunRecord:
     return ran
 
 
-def _attempt(folder: str, spec: RunSpec, view: View, enter: Callable[[], None] | None) -> RunRecord:
-    def before_exec() -> None:
-        if enter:
-            enter()
-        if spec["in_container"]:  # only the worker was to have it
-            with contextlib.suppress(PermissionError):  # then there is nothing to give up
-                kernel.prctl(kernel.DROP_CAPABILITY, kernel.SYS_ADMIN)
-
+def _attempt(folder: str, spec: RunSpec, view: View, before_exec: Callable[[], None]) -> RunRecord:
     os.mkdir(f"{folder}/scratch")
     stacks = {"stacks": {"signal": STACK_SIGNAL, "path": f"{folder}/stacks"}}
     may_hang = spec["signs"]["timeout"] or spec["patience"]
@@ -143,10 +109,6 @@ def _real_writes(spec: RunSpec, ran: RunRecord, stamp: int) -> list[str]:
         used,
     )
     return sorted(set(files.changed_since(touched, stamp)))
-
-
-def private_caches(store: str, environment: str) -> str:
-    return f"{store}/caches/{os.path.basename(environment)}"
 
 
 def blank() -> RunRecord:
@@ -199,9 +161,7 @@ def _run_in(
         word = word.replace("{config}", config)
         return word.replace("{scratch}", f"{folder}/scratch")
 
-    variables = {**compared.variables, **_variables(folder, spec)}
-    variables = guard.around(variables, f"{spec['environment']}/bin/python")
-    variables = Redirect(folder, spec["redirect"], spec["environment"]).around(variables)
+    variables = {**compared.variables, **job_variables(folder, spec, guard)}
     try:
         ran["ended"] = supervise(
             view.arguments(list(map(fill_in, spec["argv"]))),
@@ -231,27 +191,6 @@ def _run_in(
     ran["matched"], ran["reached"] = passing.matched, passing.reached
     ran["metric"] = passing.metric
     return ran
-
-
-def _variables(folder: str, spec: RunSpec) -> dict[str, str]:
-    environment = spec["environment"]
-    caches = private_caches(spec["store"], environment)
-    variables: dict[str, str | None] = {
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONFAULTHANDLER": "1",
-        **os.environ,
-        **{name: f"{caches}/{name.lower()}" for name in _PRIVATE_CACHES},
-        **spec["variables"],
-        "VIRTUAL_ENV": environment,
-        # `uv run` in a command would otherwise use, and sync, the project's own venv.
-        "UV_PROJECT_ENVIRONMENT": environment,
-        "UV_NO_SYNC": "1",
-        "ENVDOC_RUN": folder,
-    }
-    path = (variables.get("PATH") or os.defpath).split(os.pathsep)
-    missing = [folder for folder in spec["extra_path"] if folder not in path]
-    variables["PATH"] = os.pathsep.join([f"{environment}/bin", *missing, *path])
-    return {name: value for name, value in variables.items() if value is not None}
 
 
 def _stacks_of(pids: list[int], dump: Path) -> str:
