@@ -1,1 +1,1 @@
-"""What to vary, and the account of why it broke."""
+"""From a request to the change that is to blame. docs/architecture.md lists the steps."""

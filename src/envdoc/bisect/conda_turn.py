@@ -12,6 +12,7 @@ from envdoc.trial.outcome import Untestable
 def reconsidered(
     first: Conclusion, start: Start, conclude: Callable[[Axis], Conclusion]
 ) -> Conclusion:
+    """The better of the `first` Conclusion, and one that `conclude` reaches in conda's builds."""
     tester = first.main.tester
     was_condas = any(run.setup.conda for run in tester.history.runs)
     if was_condas or (first.causes and not any(map(_may_be_its_libraries, first.causes))):

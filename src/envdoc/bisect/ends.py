@@ -20,7 +20,7 @@ _INWARD_RUNS = 24  # candidates that will not install cost no run, and are not c
 
 
 def read_ends(start: Bisection) -> Bisection:
-    """The Question that the ends put, with a candidate that fails on its right."""
+    """The Bisection with its failure and direction known, and a failing candidate on the right."""
     run_originals(start)
     try:
         found = _read(_up_to_installed(start))
@@ -74,13 +74,17 @@ def _read(start: Bisection) -> Bisection:
     if right is None:
         raise _nothing_testable(start)
     if failure := start.trial(right).outcome.failure:
-        return _reach_back(_seeking(start, failure, "breaks"))
-    left = _gallop(start, right) if start.axis.open_left else first_testable(start, range(right))
+        return _step_back_to_a_pass(_seeking(start, failure, "breaks"))
+    left = (
+        _step_back_to_a_failure(start, right)
+        if start.axis.open_left
+        else first_testable(start, range(right))
+    )
     if left is None:
         raise NoCulprit("inconclusive", f"Only {start.name_of(right)} could be tested; it passes.")
     if start.trial(left).outcome.failure:
-        return _seeking(start, _failure_behind_rot(start, left), "fixes")
-    return _reach_back(_both_pass(start, left, right))
+        return _seeking(start, _failure_of_its_day(start, left), "fixes")
+    return _step_back_to_a_pass(_both_pass(start, left, right))
 
 
 def _both_pass(start: Bisection, left: int, right: int) -> Bisection:
@@ -107,7 +111,7 @@ def read_timeline(start: Bisection) -> Bisection:
     failures = [failure for index in judged if (failure := start.trial(index).outcome.failure)]
     if failures:
         was_fixed = [verdicts[first], verdicts[judged[-1]]] == [Verdict.FAIL, Verdict.PASS]
-        found = _seeking(start, _failure_behind_rot(start, first) if was_fixed else failures[-1])
+        found = _seeking(start, _failure_of_its_day(start, first) if was_fixed else failures[-1])
     elif not others:
         raise NoCulprit("inconclusive", f"Only {start.name_of(first)} could be tested.")
     else:
@@ -172,7 +176,7 @@ def _visit_all(bisection: Bisection) -> None:
     bisection.tester.each(visit, range(bisection.last, -1, -1))
 
 
-def _reach_back(bisection: Bisection) -> Bisection:
+def _step_back_to_a_pass(bisection: Bisection) -> Bisection:
     """An open left end: step back twice as far each time, until something passes."""
     if bisection.axis.open_left and not bisection.is_reversed:
         for index in _steps_back(bracket(bisection.verdicts()).after or 0):
@@ -181,8 +185,8 @@ def _reach_back(bisection: Bisection) -> Bisection:
     return bisection
 
 
-def _gallop(bisection: Bisection, right: int) -> int | None:
-    """The same from an end that passes: the first to fail, else the oldest that passes."""
+def _step_back_to_a_failure(bisection: Bisection, right: int) -> int | None:
+    """From an end that passes, in doubling steps. If none fails, the oldest that passes."""
     found = None
     for index in _steps_back(right):
         verdict = bisection.visit(index)
@@ -206,8 +210,11 @@ def _nothing_testable(start: Bisection) -> NoCulprit:
     return NoCulprit("inconclusive", "Nothing could be tested.")
 
 
-def _failure_behind_rot(start: Bisection, left: int) -> Failure:
-    """An old left end that dies while importing may hide the failure that was really fixed."""
+def _failure_of_its_day(start: Bisection, left: int) -> Failure:
+    """The left end's failure. If that is an import error, it is sought among older dependencies.
+
+    An old release often cannot be imported beside today's, which hides the failure that was fixed.
+    """
     trial = start.trial(left)
     failure = trial.outcome.failure
     assert failure

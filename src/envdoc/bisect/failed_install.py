@@ -120,7 +120,7 @@ class _Blame:
         return {}
 
     def _sources(self, wanted: Setup) -> Iterator[SourceTree]:
-        """What would be built. A build that a cache has saved is no evidence that it works."""
+        """The sources that installing these would build, even if a cache holds their wheels."""
         for text in wanted.requirements:
             url = text.rpartition(" ")[2].partition("[")[0]
             if is_url(url) and (path := local_path(url)) and not path.endswith(".whl"):

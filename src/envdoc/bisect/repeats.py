@@ -41,7 +41,7 @@ def confidence(
     """
     history, probes, foreseen = tester.history, {}, Tally()
     checks = [trial for trial in history.first_runs if history.was_check(trial)]
-    # A check that passed has changed the answer, and then none of them was a mere check.
+    # Runs that only checked an answer count as evidence for it, unless one of them overturned it.
     held = all(question.verdict(trial) is not Verdict.PASS for trial in checks)
     foreseeable = {t.conditions for t in checks if held} - {trial.conditions for trial in pair}
     for trial in history.first_runs:

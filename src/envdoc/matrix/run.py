@@ -177,7 +177,7 @@ def _packages(trial: Trial) -> dict[str, str] | None:
 
 
 def _run(label: str, setup: Setup, upcoming: list[Setup], runner: Runner) -> Trial:
-    """A cell speaks for its LD_PRELOAD, so without that library not even a failure counts."""
+    """A cell whose LD_PRELOAD did not load is untestable, even if it failed."""
     trial = runner.replay(label, setup) or runner.run(label, setup, upcoming)
     if reason := trial.outcome.not_preloaded:
         trial.outcome = trial.outcome.untestable(reason)

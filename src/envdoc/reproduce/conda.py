@@ -82,7 +82,7 @@ def build_conda(
         (prefix / "conda-meta/history").touch()  # by which conda knows an environment
         (prefix / "CACHEDIR.TAG").unlink(missing_ok=True)  # or backups would pass over it
         failures = add_packages(plan, str(prefix), index, say) if plan.listed else {}
-        unlike = list(_unlike(listed, builds, missing))
+        unlike = list(_unmatched(listed, builds, missing))
         plan = dataclasses.replace(plan, unmatched=[*plan.unmatched, *unlike])
         result = finished(plan, folder, prefix, failures, kind="conda")
     own = plan.fingerprint.conda_packages
@@ -95,7 +95,7 @@ def build_conda(
     )
 
 
-def _unlike(
+def _unmatched(
     listed: list[CondaPackage], builds: CondaBuilds, missing: dict[str, str]
 ) -> Iterator[Unmatched]:
     for package in (each for each in listed if each.name in missing):

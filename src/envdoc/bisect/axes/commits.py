@@ -54,8 +54,8 @@ class Commits(Axis):
         One that fails in another way gets that day's packages too, unless a release has set them.
         """
         last = like[-1].outcome
-        may_have_rotted = not last.ran or (self.varies and last.verdict != "untestable")
-        if not (candidate.date and may_have_rotted) or last.slow_build:
+        may_be_outdated = not last.ran or (self.varies and last.verdict != "untestable")
+        if not (candidate.date and may_be_outdated) or last.slow_build:
             return None
         with contextlib.suppress(Untestable):  # it has no wheel
             return rolled_back(candidate.make_setup(), candidate.date, like, self.runner)

@@ -38,7 +38,7 @@ def own_builds(base: Setup, runner: Runner) -> CondaBuilds:
 
 
 def first_axis(start: Start) -> Axis | None:
-    """For a name that only conda knows it by, or two sides that only conda tells apart."""
+    """An axis of conda's builds, if no wheel has the name, or only builds part the two sides."""
     name, user = start.request.name, start.runner.user
     if name:
         build = named(name, start.base, start.runner)

@@ -1,8 +1,8 @@
 """One conda package's builds, and days with conda's packages as they were on each."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace as but
 from datetime import date
 from functools import partial
 
@@ -40,7 +40,7 @@ def in_range(own: CondaBuild, span: str | None, base: Setup, channels: Channels)
     # A range that ends in the user's version means their build, though a later one mends it.
     is_end = own in chosen[1:] and (not right or own.version == chosen[-1].version)
     installed = axis.candidates[chosen.index(own)] if is_end else None
-    return but(axis, open_left=not left, installed=installed)
+    return dataclasses.replace(axis, open_left=not left, installed=installed)
 
 
 def between(ends: Sequence[Setup], name: str, channels: Channels) -> Axis | None:
@@ -60,7 +60,8 @@ def between(ends: Sequence[Setup], name: str, channels: Channels) -> Axis | None
     ]
     axis = _axis([low, *inside, high], ends[0], channels)
     old, *others, new = axis.candidates
-    return but(axis, candidates=[but(old, setup=first), *others, but(new, setup=last)])
+    old, new = dataclasses.replace(old, setup=first), dataclasses.replace(new, setup=last)
+    return dataclasses.replace(axis, candidates=[old, *others, new])
 
 
 def with_builds(base: Setup, builds: Sequence[CondaBuild], channels: Channels) -> Setup:

@@ -55,7 +55,7 @@ class Axis:
     name: str = ""  # goes before each label
     candidates: Sequence[Candidate]
     varies: Item | None = None  # the one thing that differs along it, if there is one
-    is_beyond_setups: bool = False  # it is no part of an environment, so nothing is to be mixed
+    is_beyond_setups: bool = False  # `varies` is no installed thing, so it is the cause itself
     open_left: bool = False  # the left end is no promise, so the search steps back towards it
     installed: Candidate | None = None  # if the right end is open, and this fails, it is that end
     # The user's copy, if it is not as published, and the last candidate that is no newer.

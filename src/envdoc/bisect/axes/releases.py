@@ -36,12 +36,12 @@ class Releases(Axis):
     releases: Mapping[str, Release]  # by label
 
     def fallback(self, candidate: Candidate, like: Sequence[Trial]) -> Setup | None:
-        """Old releases rot, so one that fails in another way gets the packages of its day."""
+        """An old release may not work with today's dependencies, so it gets those of its day."""
         if candidate.label not in self.releases:  # an installed copy
             return None
         day, last = self.releases[candidate.label].as_of, like[-1]
-        may_have_rotted = last.outcome.verdict != "untestable" or not last.outcome.ran
-        if not (day and may_have_rotted) or last.outcome.slow_build:
+        may_be_outdated = last.outcome.verdict != "untestable" or not last.outcome.ran
+        if not (day and may_be_outdated) or last.outcome.slow_build:
             return None
         return rolled_back(candidate.make_setup(), day, like, self.runner)
 
@@ -58,7 +58,10 @@ class Releases(Axis):
 def guess(
     name: str, listed: Sequence[Release], failure: Failure, failing: Trial, runner: Runner
 ) -> int | None:
-    """Bisect the wheels' files for what the error names. The last release is `failing`'s."""
+    """The index of the first release whose files look as if they had the fault. Nothing is run.
+
+    The last of `listed` is `failing`'s.
+    """
     marker = marker_for(failure, runner.installed_files(failing.setup, name))
 
     def look(index: int) -> Verdict:

@@ -49,7 +49,8 @@ class SameFailure(Criterion):
         rate, runs = _RARE if rare else _OCCASIONAL if is_cheap else _COMMON
         if len(right) < runs:
             return End.LEFT if rare and len(left) < len(right) else End.RIGHT
-        # Both ends died alike. A one-liner is a script's way to probe for something optional.
+        # Both ends exit with 0 after the same error, so that is the failure. An error in a
+        # `python -c` does not count: launch scripts use those to look for optional packages.
         for failure in right[-1].swallowed if self.is_any_error else ():
             if not (failure.frames and failure.frames[0].path == "<string>"):
                 others = _without(right[-1].swallowed, [failure])

@@ -96,7 +96,7 @@ def earlier_releases(case: Case) -> Iterator[Lead]:
         reason = "With no date to go by, what the run imports is stepped back release by release."
         return Lead(label, partial(replace, case.start.base, requirements=wanted), reason)
 
-    near, far = 0, None  # it fails alike at the one, and in another way at the other
+    near, far = 0, None  # steps back: the most that still failed, the fewest that were too old
     while (steps := (near + far) // 2 if far else min(2 * near or 1, most)) != near:
         yield (tried := lead(steps))
         near, far = (steps, far) if case.verdict(tried) is Verdict.FAIL else (near, steps)

@@ -39,7 +39,7 @@ def look_up(inquiry: Inquiry, index: Index) -> Iterator[Answer]:
     if is_doubtful and inquiry.mismatch.kind == "keyword" and (calling := caller()):
         answer = _newly_passed(calling) or answer
     if not answer or (answer.verdict == "unknown" and name not in (None, answer.package)):
-        return  # A package's code has been run before, so it has no slip in it.
+        return  # The caller is a published package, so an unknown name is hardly a typo.
     yield answer
     if timeline:
         yield (answer := timeline.with_successor(answer))
@@ -71,7 +71,11 @@ def _by_owner(
 
 
 def _as_seen_from(caller: str | None, inquiry: Inquiry, answer: Answer | None) -> Answer | None:
-    """A package is never too old or too new for itself, and a presumed base proves little."""
+    """Correct the verdict for who made the call. None if nothing of it is left.
+
+    If a package asks itself for the name, no upgrade or downgrade of it is the cure. And a change
+    in a class that is only presumed to be a base proves little.
+    """
     kind = inquiry.mismatch.kind
     if not answer or answer.verdict in ("unknown", "present"):
         return answer
@@ -118,7 +122,7 @@ def _imported_by_caller(inquiry: Inquiry, index: Index, caller: str | None) -> l
 
 def _foreign_bases(inquiry: Inquiry, timeline: Timeline, package: Published) -> list[Owner]:
     """trl's `SFTConfig` has most of its keywords from transformers' `TrainingArguments`."""
-    number, owner = timeline.is_found(), timeline.probe.owner
+    number, owner = timeline.release_with_owner(), timeline.probe.owner
     if number is None or inquiry.mismatch.kind in _OF_MODULES:
         return []
     found = []

@@ -84,7 +84,7 @@ class Timeline:
                     return replace(answer, successor=notice.recommends, notice=notice.text or None)
         return answer
 
-    def is_found(self) -> int | None:
+    def release_with_owner(self) -> int | None:
         """The first release seen, from the installed one, in which the owner was found."""
         seen = self._history.seen
         return next((n for n in (self._start, *seen) if seen.get(n) in (LACKS, TOLERATES)), None)
@@ -120,9 +120,10 @@ class Timeline:
         return self._changed(came, went, self._side(came, went) if came and went else None)
 
     def _only_came(self, came: End) -> Answer | None:
-        """Who cannot import transformers' `Trainer` has a broken import, not a release of 2020.
+        """For a name that came and never went. If that was years ago, the release is not too old.
 
-        Nor is an old attribute missing for want of a release, where it may just not be set yet.
+        A lazy import, as of transformers' `Trainer`, has more likely failed, and an attribute has
+        more likely not been set yet.
         """
         present = self._present(self._package.newest)
         is_ancient = self._package.age(came.inside, self._package.newest) > _AGES
@@ -133,7 +134,7 @@ class Timeline:
         return self._changed(came, None) or present
 
     def _oldest_to_suspect(self, went: End | None) -> int:
-        """Whoever misses a name that lived for years is on the side where it went."""
+        """How far back to look for its coming. A name that lived for years is missed as gone."""
         releases = self._package.releases
         oldest = oldest_in_use(self._package, self._inquiry.python)
         gone = releases[went.outside].date if went else None
@@ -202,7 +203,7 @@ class Timeline:
         )
 
     def _earlier_life(self, came: End) -> End | None:
-        """Where the name went, if it has only come back. Code that misses it is then the older."""
+        """Where the name went, if `came` is its return. The user's release is then too new."""
         seen = self._history.seen
         last = came.outside if self._installed is None else self._installed
         if seen[last] is not LACKS or (self._inquiry.is_in_method and self._owner.basis == "base"):

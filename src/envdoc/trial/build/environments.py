@@ -67,7 +67,7 @@ class Environments:
                 if future.cancel():
                     self._ahead.pop(key, None)
             for setup in setups:
-                if setup.conda:  # its prefix would be made under the lock, for which all runs wait
+                if setup.conda:  # making its prefix holds the lock, which would stall every run
                     continue
                 if (key := setup.build_key) not in self._built and key not in self._ahead:
                     self._ahead[key] = self._background.submit(self._speculate, setup)

@@ -75,7 +75,8 @@ def natural_order(tag: str) -> list[int]:
 
 def _shape(end: str, other: str) -> str:
     """A pattern for tags like `end`. A number that the `other` end has too, as in `py3`, stays."""
-    shared = _numbers(other)[end == other :]  # with one end, its first number is what moves
+    # In an open range `other` is `end` itself, and only its first number is taken to vary.
+    shared = _numbers(other)[1:] if end == other else _numbers(other)
     pattern, numbers = "", iter(_numbers(end))
     for commit, number, character in _PARTS.findall(end):
         if number and next(numbers) not in shared:

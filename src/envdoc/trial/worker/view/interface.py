@@ -15,10 +15,7 @@ class Forbidden(Exception):
 
 
 class Unprepared(Forbidden):
-    """The same, but a view that knew of a path beforehand could take the write.
-
-    That path is the last argument.
-    """
+    """A Forbidden write that a new view could take, if it were prepared for the last argument."""
 
 
 class View:
