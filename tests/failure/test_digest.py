@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envdoc.errors import EnvdocError
-from envdoc.failure.condense import BLOCK, condense_blocks
+from envdoc.failure.condense import BLOCK, condense_blocks, without_floods
 from envdoc.failure.digest import clip, digest_file, digest_text
 from envdoc.failure.identify import identify
 
@@ -103,3 +103,16 @@ FRAGMENTS = [
 def test_any_jumble_of_output_has_an_identity(lines, returncode):
     assert identify("\n".join(lines), returncode).identity[0]
     assert len(digest_text("\n".join(lines)).excerpt) < 60_000
+
+
+def test_a_flood_is_cut_and_all_around_it_stays():
+    steps = "".join(f"step {n} loss 1.7\n" for n in range(20_000))
+    kept = without_floods(f"{steps}numpy==1.26.4\n{steps}")
+    assert len(kept) < len(steps) / 8
+    assert "1.7\nnumpy==1.26.4\nstep 0 loss" in kept
+    assert kept.endswith("\n")
+
+
+def test_a_long_list_of_numbered_names_is_no_flood():
+    freeze = "".join(f"plugin-{n}==1.{n}\n" for n in range(5000))
+    assert without_floods(freeze) == freeze

@@ -5,6 +5,7 @@ A trial's worker uses this too, so it needs only the standard library of Python 
 
 from __future__ import annotations
 
+import re
 from collections import Counter, deque
 from functools import lru_cache
 from typing import TYPE_CHECKING, Iterable
@@ -18,6 +19,8 @@ _KEPT = 1 << 19  # of the middle's earliest trouble, and as much again of its la
 _REPEATS = 8  # of lines that differ only in their numbers
 _SHAPES = 100_000
 _CROWDED = 40  # repeats in a block, beyond which finding each costs more than sorting all
+_ROUTINE, _FLOOD = 1000, 1 << 14  # lines of one shape in a text, and bytes of such in a row
+_NUMBERED_NAME = re.compile(rb"[\s|+*-]*(?:export )?[A-Za-z_][\w.-]*\d")  # `plugin-7==1.0` is news
 _CONTEXT = 600
 _LONGEST_TRACEBACK = 1 << 16
 _DIGITS = b"0123456789"
@@ -175,3 +178,20 @@ def condense_blocks(blocks: Iterable[bytes]) -> str:
     for block in blocks:
         condenser.feed(block)
     return condenser.text()
+
+
+def without_floods(text: str) -> str:
+    """Cut each long stretch of routine lines down to its first pages, for readers that are slow.
+
+    A line is routine if, but for its numbers, it comes a great many times: `step 7 loss 0.3`.
+    """
+    if len(text) <= _FLOOD:
+        return text
+    data = text.encode("utf-8", "replace")
+    shapes = data.translate(None, _DIGITS).split(b"\n")
+    counts, kept, size = Counter(shapes), [], 0
+    for line, shape in zip(data.split(b"\n"), shapes):
+        size = size + len(line) if counts[shape] > _ROUTINE else 0
+        if size <= _FLOOD or _NUMBERED_NAME.match(line):
+            kept.append(line)
+    return b"\n".join(kept).decode() + "\n" * (size > _FLOOD and text.endswith("\n"))

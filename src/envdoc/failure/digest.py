@@ -1,7 +1,6 @@
 """A log of any size, reduced to what a diagnosis needs."""
 
 import codecs
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -11,13 +10,12 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from envdoc.errors import EnvdocError
-from envdoc.failure.condense import BLOCK, condense, condense_blocks
+from envdoc.failure.condense import BLOCK, condense, condense_blocks, without_floods
 from envdoc.failure.model import Failure
 
 _EXCERPT_BEFORE, _EXCERPT_AFTER, _EXCERPT_END = 30, 10, 15
 _EXCERPT_LINKS = 6
 _EXCERPT_WIDTH = 1000
-_RARE, _PAGES = 1000, 1 << 15  # times in one log, and bytes
 
 
 class LogDigest(Struct, frozen=True, kw_only=True):
@@ -45,8 +43,8 @@ def digest_file(path: str | Path) -> LogDigest:
 
 def from_last_run(log: str) -> str:
     """Without the runs that came before. Once logs are joined, those cannot be told apart."""
-    # Nearly every log holds one run, and its outline shows that in a fraction of the time.
-    if not _last_run_in(_outline(log))[1]:
+    # Nearly every log holds one run, and that shows in a fraction of the time.
+    if not _last_run_in(without_floods(log))[1]:
         return log
     text, start = _last_run_in(log)
     return text.split("\n", start)[-1] if start else log
@@ -60,18 +58,6 @@ def _last_run_in(log: str) -> tuple[str, int]:
 
     parsed = Parsed.of(plain(condense(log)))
     return parsed.text, last_run(parsed.text, parsed.chains, parsed.deaths)
-
-
-def _outline(log: str) -> str:
-    """Without the lines that, but for their numbers, have filled some pages since a rare one."""
-    data = log.encode(errors="replace")
-    shapes = data.translate(None, b"0123456789").split(b"\n")
-    counts, kept, size = Counter(shapes), [], 0
-    for line, shape in zip(data.split(b"\n"), shapes, strict=True):
-        size = size + len(line) if counts[shape] > _RARE else 0
-        if size <= _PAGES:
-            kept.append(line)
-    return b"\n".join(kept).decode()
 
 
 def utf8_blocks(stream: BinaryIO) -> Iterator[bytes]:

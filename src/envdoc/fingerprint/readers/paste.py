@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from envdoc.failure.condense import without_floods
 from envdoc.fingerprint.flavour import Flavour, flavour_in
 from envdoc.fingerprint.model import Fingerprint, Preload, Torch, partial_fingerprint
 from envdoc.fingerprint.readers import freezes, reports, tables
@@ -46,6 +47,7 @@ def read_paste(text: str, python: str | None = None) -> list[Piece]:
 
 def _repaired(text: str) -> str:
     """Without Markdown's escapes, and with the line breaks that it lost."""
+    text = without_floods(text)  # a log's `step 7 loss 0.3` would each be tried as a package
     if "\\_" in text:
         text = re.sub(r"(?m)^(?![^\n]*[A-Z]=)[^\n]*", lambda x: x[0].replace("\\_", "_"), text)
     return tables.unflattened(freezes.unflattened(reports.relabelled(text)))
