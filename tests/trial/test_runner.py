@@ -2,18 +2,27 @@
 
 import contextlib
 import sys
+from contextlib import closing
 
 import pytest
 from support.matrix import run_matrix
 from support.project import culprits
 
 from envdoc import api
+from envdoc.cache.standalone import leases
+from envdoc.errors import EnvdocError
+from envdoc.fingerprint.inventory import Inventory
+from envdoc.fingerprint.model import Python
 from envdoc.trial import runtimes
+from envdoc.trial.build.base import Base
+from envdoc.trial.build.host import BuildHost
 from envdoc.trial.build.pythons import installed_pythons
 from envdoc.trial.index.releases import list_releases
 from envdoc.trial.index.settings import IndexSettings
 from envdoc.trial.index.wheel_reader import WheelReader
 from envdoc.trial.runtimes.interface import start_worker
+from envdoc.trial.runtimes.local import Local
+from envdoc.trial.setup import Setup
 
 NOISY = r"""
     import sys, traceback, lib
@@ -133,3 +142,28 @@ def test_a_wheels_listing_is_fetched_once(index, monkeypatch, tmp_path):
         with contextlib.closing(WheelReader(release.wheel, settings)) as wheel:
             assert "lib/__init__.py" in wheel.paths()
     assert index.requests == []
+
+
+def test_a_runner_that_cannot_start_lets_go_of_the_cache(monkeypatch, tmp_path):
+    def no_cluster():
+        raise EnvdocError("there is no cluster")
+
+    monkeypatch.setenv("ENVDOC_CACHE_DIR", str(tmp_path / "cache"))
+    options = api.TrialOptions(python=sys.executable, scheduler=no_cluster, offline=True)
+    with pytest.raises(EnvdocError, match="no cluster") as kept:  # which keeps the runner alive
+        api.bisect(api.Request(command=["true"]), options)
+    assert kept.value and not leases.running(str(tmp_path / "cache"))
+
+
+@pytest.mark.parametrize("is_conda", [True, False])
+def test_only_a_conda_environments_paths_lead_into_a_trials_prefix(monkeypatch, tmp_path, is_conda):
+    own, trials = tmp_path / "usr", tmp_path / "prefix"
+    for folder in (own / ("conda-meta" if is_conda else "bin"), trials / "lib"):
+        folder.mkdir(parents=True)
+    user = Inventory(python=Python(version="3.11.0", base_prefix=str(own)), packages=[])
+    monkeypatch.setenv("ENVDOC_CACHE_DIR", str(tmp_path / "cache"))
+    with closing(BuildHost(Local(), IndexSettings())) as host:
+        base = Base(Setup(), user, host)
+    base.conda_prefix = str(trials)
+    moved = base.variables({"LD_LIBRARY_PATH": f"{own}/lib"})["LD_LIBRARY_PATH"]
+    assert moved == f"{trials if is_conda else own}/lib"

@@ -32,9 +32,6 @@ class Untestable(Exception):
         )
         return Trial(label, setup or Setup(), None, outcome)
 
-    def outcome(self, log: str | None = None) -> "Outcome":
-        return self.trial("", log=log).outcome
-
 
 class Conflict(Struct, frozen=True):
     """A requirement that the trial overrode."""
@@ -54,7 +51,6 @@ class Environment(Struct, kw_only=True):
     conflicts: list[Conflict] = []
     unmatched: dict[str, str] = {}  # packages that could not be had as asked, and why
     notes: list[str] = []  # what else is not quite as asked, for the answer to say
-    unbuilt: list[str] = []  # wheels may stand in for these, whose source builds failed
 
 
 class Outcome(Struct, kw_only=True):

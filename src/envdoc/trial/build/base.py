@@ -13,6 +13,7 @@ from envdoc.fingerprint.model import Package, Python
 from envdoc.trial.build.host import BuildHost
 from envdoc.trial.build.lease import here
 from envdoc.trial.build.torch_builds import installed_flavour
+from envdoc.trial.conda.installed import prefix_of
 from envdoc.trial.setup import Pin, Setup, digest
 from envdoc.trial.worker import files
 from envdoc.trial.worker.distributions import owned_paths
@@ -72,13 +73,14 @@ class Base:
         return provide(self._builds, self._host, self._user.python.base_prefix)
 
     def variables(self, own: Mapping[str, str | None]) -> dict[str, str | None]:
-        """`own`, and what leads into the user's conda environment led into the trial's.
+        """What a run is given: the host's variables, and `own`.
 
+        In a conda prefix, any path into the user's conda environment is moved to the trial's.
         Activation sets such variables, and so do users: `LD_LIBRARY_PATH=$CONDA_PREFIX/lib`.
         """
-        old, new = self._user.python.base_prefix, self.conda_prefix
-        if not (old and new):
-            return dict(own)
+        own, new = {**self._host.variables, **own}, self.conda_prefix
+        if not (new and (old := prefix_of(self._user.python))):
+            return own
 
         def moved(path: str) -> str:
             other = new + path.removeprefix(old)

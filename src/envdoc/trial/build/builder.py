@@ -82,7 +82,6 @@ class Builder:
             conflicts=list(self._conflicts(packages, added)),
             unmatched=unmatched,
             notes=[*self._torch_notes(setup, added), *self.installer.builds.notes],
-            unbuilt=list(self.installer.builds.failed),
         )
 
     def resolve(self, setup: Setup, build_seconds: float) -> dict[str, Pin]:
