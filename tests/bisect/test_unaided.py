@@ -68,6 +68,20 @@ def test_a_newer_caller_may_be_the_fix(index, project):
     assert (culprits(answer), answer["fix"]["install"]) == (["lib 1.0 -> 2.0"], ["tool==1.1"])
 
 
+def test_a_fix_never_puts_a_namesake_in_the_place_of_a_checkout(index, project):
+    index.add("lib", "1.0", "def old(): pass")
+    index.add("tool", "1.0", "import lib\ndef go(): lib.old()", requires=["lib"])
+    index.add("lib", "2.0", "def new(): pass")
+    project.install("tool")
+    index.add("tool", "2.0", "import lib\ndef go(): lib.new()", requires=["lib"])
+    index.add("mine", "4.0")
+    project.editable("mine", requires=["tool<2"])
+    project.write("train.py", "import mine, tool; tool.go()")
+    answer = project.bisect("train.py")
+    assert answer["fix"]["install"] == ["lib==1.0"]
+    assert not [path for path in index.requests if "mine" in path]
+
+
 @pytest.mark.slow
 def test_a_day_that_is_too_early_is_not_the_end(index, project):
     for month in range(12):

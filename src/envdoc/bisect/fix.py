@@ -31,7 +31,7 @@ from envdoc.trial.newer import last_of_each_series, newer_releases
 from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.owners import imported_packages, packages_in
 from envdoc.trial.requirements import name_of, needs, parse_version
-from envdoc.trial.setup import CondaBuild, Setup, as_requirement
+from envdoc.trial.setup import CondaBuild, Setup, as_requirement, is_url
 
 _MOST_NEIGHBOURS = 2
 _MOST_ADDITIONS = 3  # rounds of putting back a package that does not suit the old culprit
@@ -242,7 +242,10 @@ class _Search:
         return None
 
     def _resolved(self, wishes: Wishes) -> Setup:
-        """A package that objects to a wish is named too, so that the resolver moves it."""
+        """A package that objects to a wish is named too, so that the resolver moves it.
+
+        A checkout or a fork has the last word: the index may have a stranger's under its name.
+        """
         base = self.own.setup
         removed = (*base.removed, *(name for name in wishes if wishes[name] is None))
         named = [as_requirement(name, pin) for name, pin in wishes.items() if pin]
@@ -251,6 +254,8 @@ class _Search:
             conflicts = self.tester.runner.build(setup).conflicts
             if not (objecting := {each.package for each in conflicts}.difference(named, wishes)):
                 return setup
+            if any(is_url(_version(self.own, name) or "") for name in objecting):
+                raise Untestable("a package that is not from the index forbids it")
             named += sorted(objecting)
 
     def _passes(self, trial: Trial) -> bool:
