@@ -1,10 +1,13 @@
-"""Sizes and durations, as people type and read them."""
+"""Sizes, durations and short lists, as people type and read them."""
 
 import re
+from collections.abc import Iterable
+from itertools import groupby
 
 from envdoc.errors import EnvdocError
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MOST_RANGES = 6
 _NUMBER = r"\d+(?:\.\d+)?"
 
 
@@ -50,3 +53,16 @@ def some(items: list[str], most: int, separator: str = ", ") -> str:
     """`a, b and 3 more`."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(items[:most]) + more
+
+
+def rank_list(ranks: Iterable[int]) -> str:
+    """`rank 1`, `ranks 0 and 2`, `ranks 0-6 and 8-511`."""
+    ordered = sorted(ranks)
+    parts: list[str] = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [rank for _, rank in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
+    if len(parts) > _MOST_RANGES:
+        return f"{len(ordered)} ranks ({', '.join(parts[:_MOST_RANGES])}, ...)"
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return f"rank{'s' * (len(ordered) > 1)} {listed}"

@@ -17,7 +17,7 @@ from envdoc.render.findings import findings_text
 from envdoc.stall.model import Call, Group, Process, Stall, Wait
 from envdoc.stall.stragglers import Sample, shares
 from envdoc.stall.verdict import verdict
-from envdoc.stall.wording import rank_list
+from envdoc.units import rank_list
 
 RECORDED = sorted(Path(__file__).with_name("recorded").glob("*.json"))
 

@@ -8,7 +8,7 @@ from envdoc.cli.parameters import format_option, option, output_option, python_o
 from envdoc.cli.shared import Destination, say
 from envdoc.errors import refuse_on_windows
 from envdoc.redact import Redactor
-from envdoc.units import parse_duration
+from envdoc.units import parse_duration, rank_list
 
 if TYPE_CHECKING:
     from envdoc.netcheck.model import Netcheck
@@ -34,7 +34,7 @@ def command(wait: str, python: str | None, format: str | None, output: Path | No
       srun --nodes 16 --ntasks-per-node 8 --gpus-per-node 8 envdoc netcheck -o netcheck.json
       mpirun -np 16 -x MASTER_ADDR=node1 envdoc netcheck
     """
-    refuse_on_windows("envdoc netcheck")
+    refuse_on_windows("`envdoc netcheck`")
 
     from envdoc.fingerprint.interpreter import find_interpreter
     from envdoc.netcheck.placement import find_placement
@@ -68,8 +68,6 @@ def report(check: "Netcheck", destination: Destination, interpreter: str) -> int
 
 def _say_hosts(check: "Netcheck", ranks: set[int]) -> None:
     """The report hides their names, so that it can be posted."""
-    from envdoc.stall.wording import rank_list
-
     hosts: dict[str, list[int]] = {}
     for each in (each for each in check.ranks if each.rank in ranks):
         hosts.setdefault(each.hostname, []).append(each.rank)

@@ -46,7 +46,7 @@ class _Wording:
         yield f"The installed {self.yours} is too new for the code that uses it."
         if back := self.answer.returned:
             yield f"It came back {self._when(back)}."
-        yield from self._aftermath()
+        yield from self._ways_forward()
 
     def added(self) -> Iterator[str]:
         assert self.answer.came
@@ -60,7 +60,7 @@ class _Wording:
     def window(self) -> Iterator[str]:
         yield f"{self.subject} works only with {self._span()}"
         yield f"The installed {self.package} is newer than that, or older. The log does not say."
-        yield from self._aftermath()
+        yield from self._ways_forward()
 
     def unknown(self) -> Iterator[str]:
         first, *_, last = self.answer.read * 2
@@ -161,7 +161,7 @@ class _Wording:
         bounds = ",".join(filter(None, (f">={came.after}" if came else "", upper)))
         return f'`pip install "{self.package}{bounds}"`'
 
-    def _aftermath(self) -> Iterator[str]:
+    def _ways_forward(self) -> Iterator[str]:
         answer, caller = self.answer, self.answer.caller
         if answer.is_inherited:
             base = answer.mismatch.owner.partition(".")[0]

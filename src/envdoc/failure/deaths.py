@@ -104,6 +104,7 @@ class Death(NamedTuple):
     rank: int | None
     line: Line
     launched: bool  # a launcher reported it of a child
+    follows_an_exit: bool = False  # another process had already exited with an error
 
 
 def signal_of(code: int) -> str | None:

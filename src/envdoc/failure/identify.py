@@ -246,7 +246,7 @@ def _fatal_signal(
         if _kills_the_rest(first) and first.signal == "SIGKILL" and native_exception(text):
             return first._replace(signal="SIGABRT", rank=None)
         after_an_exit = any(not death.signal for death in ended[: ended.index(first)])
-        return first._replace(code=0) if after_an_exit else first  # 0 marks it as no cause
+        return first._replace(follows_an_exit=after_an_exit)
     if own_signal:
         return Death(
             own_signal, returncode, None, Line(text.count("\n") + 1, "", None, ""), launched=False
@@ -267,7 +267,7 @@ def _outlived(raised: Raised, death: Death, text: str) -> bool:
 
 def _explains(raised: Raised, death: Death, text: str) -> bool:
     """Whether the signal only followed from this exception."""
-    if death.code == 0 or raised.line.stream.startswith("[rank"):
+    if death.follows_an_exit or raised.line.stream.startswith("[rank"):
         return True
     if death.signal == "SIGABRT":
         origin = _origin(raised)

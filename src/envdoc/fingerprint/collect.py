@@ -36,12 +36,8 @@ def collect(
 
     `quick` imports nothing from the environment. `progress` hears of any step that is slow.
     """
-    children = Children()
-    try:
+    with Children() as children:
         return _Collection(find_interpreter(python), children, progress, timeout).run(quick=quick)
-    except BaseException:
-        children.stop()
-        raise
 
 
 def for_inventory(inventory: Inventory, variables: dict[str, str]) -> Fingerprint:

@@ -1,6 +1,7 @@
 """Which Python to examine."""
 
 import os
+import re
 import shutil
 
 from envdoc.errors import EnvdocError
@@ -27,6 +28,10 @@ def find_interpreter(choice: str | None) -> str:
     if found := shutil.which("python") or shutil.which("python3"):
         return os.path.abspath(found)
     raise EnvdocError("no environment is active, and there is no `python` on PATH", hint=_HINT)
+
+
+def is_named_like_python(path: str) -> bool:
+    return bool(re.fullmatch(r"(?i)(?:python|pypy)[\d.]*t?(?:\.exe)?", os.path.basename(path)))
 
 
 def _chosen(choice: str) -> str:

@@ -13,6 +13,7 @@ from typing import TextIO
 from msgspec import Struct
 
 from envdoc.errors import EnvdocError
+from envdoc.fingerprint.interpreter import is_named_like_python
 from envdoc.fingerprint.model import CONDA_ONLY, Fingerprint, Package, partial_fingerprint
 from envdoc.fingerprint.revisions import is_at_revision, read_at_revision
 from envdoc.fingerprint.saved import read_saved
@@ -21,7 +22,6 @@ from envdoc.units import format_size
 MAX_SIZE = 32 << 20
 IMAGE_PREFIX = "docker://"
 
-_INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", re.I)
 _SAMPLE = 4096
 
 
@@ -45,7 +45,7 @@ def pip_could_install(package: Package) -> bool:
 
 def is_environment(argument: str) -> bool:
     path = os.path.expanduser(argument)
-    is_python = bool(_INTERPRETER.fullmatch(os.path.basename(path))) and not is_image(argument)
+    is_python = is_named_like_python(path) and not is_image(argument)
     return is_python or os.path.isdir(path)
 
 

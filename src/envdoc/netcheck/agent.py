@@ -109,7 +109,7 @@ class Agent:
 
 
 def _variables(order: Sweep) -> dict[str, str]:
-    """The launcher's describe the whole job, and a backend that reads them would wait for it."""
+    """Those of this group alone. Given the launcher's, a backend would wait for the whole job."""
     places = {
         "RANK": order.rank,
         "WORLD_SIZE": order.size,

@@ -19,8 +19,7 @@ from envdoc.netcheck.remedies import remedies
 from envdoc.netcheck.roster import Roster
 from envdoc.netcheck.search import Search
 from envdoc.netcheck.verdict import Baseline
-from envdoc.stall.wording import rank_list
-from envdoc.units import plural, some
+from envdoc.units import plural, rank_list, some
 
 _MOST_LOOKED_INTO = 2  # faults, since each takes rounds of its own
 _GAIN = 1.4  # in bandwidth, that a remedy for slowness must show

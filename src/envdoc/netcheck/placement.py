@@ -44,10 +44,8 @@ def find_placement(env: Mapping[str, str]) -> Placement | None:
             raise EnvdocError(f"{names[0]} is {rank}, but {names[1]} is only {size}")
         if size == 1:
             return None
-        one_host = local_size == size or (launcher, env.get("SLURM_STEP_NUM_NODES")) == (
-            "srun",
-            "1",
-        )
+        is_one_node_step = launcher == "srun" and env.get("SLURM_STEP_NUM_NODES") == "1"
+        one_host = local_size == size or is_one_node_step
         return Placement(
             rank=rank,
             size=size,

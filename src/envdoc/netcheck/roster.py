@@ -15,7 +15,7 @@ from envdoc.netcheck.control import SILENCE, Link, arrivals, as_they_come, gathe
 from envdoc.netcheck.messages import Cancel, Description, Dismiss, Examine, Hello, Result, Sweep
 from envdoc.netcheck.model import Failure, Measurement, Rank, Ranks, Timing
 from envdoc.netcheck.placement import LOOPBACK
-from envdoc.stall.wording import rank_list
+from envdoc.units import rank_list
 
 logger = logging.getLogger(__name__)
 

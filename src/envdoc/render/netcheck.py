@@ -10,8 +10,7 @@ from envdoc.diagnose.finding import Finding
 from envdoc.netcheck.model import Netcheck, format_rate
 from envdoc.render.escape import markdown_block, markdown_text, printable
 from envdoc.render.findings import findings_markdown, findings_text
-from envdoc.stall.wording import rank_list
-from envdoc.units import format_size, plural
+from envdoc.units import format_size, plural, rank_list
 
 _BACKENDS = {"gloo": "Gloo, on the CPU", "ccl": "oneCCL"}
 

@@ -8,14 +8,7 @@ from typing import Literal
 from envdoc.stall.model import Process, Stack, Stall
 from envdoc.stall.order import Departure, departure
 from envdoc.stall.waits import Party
-from envdoc.stall.wording import (
-    duration,
-    named,
-    sentence,
-    subject,
-    trail,
-    who,
-)
+from envdoc.stall.wording import duration, named, sentence, subject, trail, who
 
 Kind = Literal[
     "python", "data-loader", "io", "gil", "stopped", "gone", "absent", "busy", "straggler",

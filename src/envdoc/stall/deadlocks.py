@@ -7,12 +7,8 @@ from envdoc.stall.blame import Kind, Verdict, alike, departure_in, have_waited, 
 from envdoc.stall.model import RENDEZVOUS, SOME_COLLECTIVE, Process, Stack, Stall, Wait
 from envdoc.stall.stacks import spot
 from envdoc.stall.waits import Party, Waits
-from envdoc.stall.wording import (
-    named,
-    rank_list,
-    subject,
-    who,
-)
+from envdoc.stall.wording import named, subject, who
+from envdoc.units import rank_list
 
 # In the rest, such as all_to_all, the ranks' tensors may differ.
 _ONE_SHAPE = ("all_reduce", "broadcast", "reduce", "all_gather_base", "reduce_scatter_base")

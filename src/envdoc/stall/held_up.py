@@ -6,15 +6,7 @@ from envdoc.stall.blame import Kind, Verdict, alike, departure_in, have_waited, 
 from envdoc.stall.model import Call, Process, Stall
 from envdoc.stall.stacks import awaits_batch, makes_batch, spot
 from envdoc.stall.waits import Waits
-from envdoc.stall.wording import (
-    duration,
-    named,
-    sentence,
-    subject,
-    trail,
-    where,
-    who,
-)
+from envdoc.stall.wording import duration, named, sentence, subject, trail, where, who
 
 _URGENCY: tuple[Kind, ...] = (
     "stopped", "gone", "gil", "io", "data-loader", "python", "absent", "busy",

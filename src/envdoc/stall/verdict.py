@@ -9,12 +9,7 @@ from envdoc.stall.model import Process, Stall
 from envdoc.stall.order import departure
 from envdoc.stall.stragglers import straggler
 from envdoc.stall.waits import Waits
-from envdoc.stall.wording import (
-    at_frame,
-    overview,
-    sentence,
-    who,
-)
+from envdoc.stall.wording import at_frame, overview, sentence, who
 
 
 def verdict(stall: Stall) -> Verdict | None:

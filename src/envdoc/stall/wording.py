@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from envdoc.failure.model import Frame
 from envdoc.stall.model import RENDEZVOUS, Call, Process, Stack
 from envdoc.stall.stacks import is_own, place, spot
 from envdoc.stall.waits import Waits
-from envdoc.units import format_duration, some
+from envdoc.units import format_duration, rank_list, some
 
-_MOST_RANGES, _MOST_ROWS, _MOST_FRAMES = 6, 6, 5
+_MOST_PIDS, _MOST_ROWS, _MOST_FRAMES = 6, 6, 5
 _STATES = {
     "working": "working",
     "gil": "holding the GIL",
@@ -22,26 +21,10 @@ _STATES = {
 }
 
 
-def rank_list(ranks: Iterable[int]) -> str:
-    """`rank 1`, `ranks 0 and 2`, `ranks 0-6 and 8-511`."""
-    ordered = sorted(ranks)
-    parts: list[str] = []
-    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        run = [rank for _, rank in pairs]
-        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
-    if len(parts) > _MOST_RANGES:
-        return f"{len(ordered)} ranks ({', '.join(parts[:_MOST_RANGES])}, ...)"
-    return f"rank{'s' * (len(ordered) > 1)} {_listed(parts)}"
-
-
-def _listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
 def who(processes: Sequence[Process]) -> str:
     if ranks := [each.rank for each in processes if each.rank is not None]:
         return rank_list(ranks)
-    pids = some([str(each.pid) for each in processes], _MOST_RANGES)
+    pids = some([str(each.pid) for each in processes], _MOST_PIDS)
     return f"process{'es' * (len(processes) > 1)} {pids}"
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+from envdoc.fingerprint.interpreter import is_named_like_python
 from envdoc.process.standalone import tree
 from envdoc.watch.pace import Pace
 
@@ -121,7 +122,7 @@ def python_of(program: str, path: str | None = None) -> str | None:
     if not (found := shutil.which(program, path=path)):
         return None
     folder, name = os.path.split(os.path.abspath(found))
-    if re.fullmatch(r"(python|pypy)[\d.]*t?", name):
+    if is_named_like_python(name):
         return os.path.join(folder, name)
     markers = (os.path.join(folder, "..", marker) for marker in ("pyvenv.cfg", "conda-meta"))
     return shutil.which("python", path=folder) if any(map(os.path.exists, markers)) else None

@@ -16,12 +16,12 @@ from envdoc.fingerprint.variables import ml_variables
 from envdoc.process.foreground import Foreground
 from envdoc.redact import mask
 from envdoc.watch.examining import examine
-from envdoc.watch.health import Health
 from envdoc.watch.log_files import has_other_writers
 from envdoc.watch.pace import Pace
 from envdoc.watch.processes import Processes, python_of
 from envdoc.watch.record import Gauge, Recording, Run
 from envdoc.watch.sampler import Sampler
+from envdoc.watch.snapshot_keeper import SnapshotKeeper
 from envdoc.watch.stalls.inside import Inside
 from envdoc.watch.stalls.pythonpath import would_notice_hook
 from envdoc.watch.stalls.watcher import StallWatcher
@@ -73,7 +73,7 @@ class Recorder:
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
         self._recording = Recording(run=run, python=python or python_of(command.argv[0]))
-        self._health = Health(self._recording)
+        self._snapshots = SnapshotKeeper(self._recording)
 
     def start(self) -> None:
         """If this raises, the command has not been started."""
@@ -94,7 +94,7 @@ class Recorder:
         run, command = self._recording.run, self._command
         watcher = threading.Thread(target=self._watch, args=(self._sampler, command), daemon=True)
         watcher.start()
-        self._health.start()
+        self._snapshots.start()
         try:
             if self._stalls:
                 self._stalls.start(command.pid)
@@ -104,7 +104,7 @@ class Recorder:
                 run.stall = self._stalls.finish(returncode) if self._stalls else None
         finally:
             self._remove_hook()
-        self._health.finish(returncode)
+        self._snapshots.finish(returncode)
         self._mask_secrets()
         run.returncode = returncode
         run.signals = _names(command)
@@ -118,11 +118,11 @@ class Recorder:
             self._inside.close()
 
     def _on_stall(self, is_news: bool) -> None:
-        snapshot = self._snapshot(self._command)
-        self._checkpoint(snapshot)
-        if is_news and (stall := snapshot.run.stall) and not self._ended.is_set():
+        recording = self._copy(self._command)
+        self._checkpoint(recording)
+        if is_news and (stall := recording.run.stall) and not self._ended.is_set():
             resumed = stall.course == "resumed"
-            self._say("envdoc: the job has gone on" if resumed else self._explain(snapshot))
+            self._say("envdoc: the job has gone on" if resumed else self._explain(recording))
 
     def _commands_own(self, output: str) -> str:
         """Take envdoc's warnings out of the output. They are in it if both print to one file."""
@@ -131,7 +131,7 @@ class Recorder:
         return output
 
     def _hear(self, chunk: bytes) -> None:
-        self._health.hear(chunk)
+        self._snapshots.hear(chunk)
         if self._stalls:
             self._stalls.hear(chunk)
         with self._listening:
@@ -160,7 +160,7 @@ class Recorder:
                     run.log_is_shared = has_other_writers(files, own=processes)
             # On a thread of its own, since a slow disk must not hold up the samples.
             if self._keeping.due and not (keeper and keeper.is_alive()):
-                keeper = threading.Thread(target=self._checkpoint, args=[self._snapshot(command)])
+                keeper = threading.Thread(target=self._checkpoint, args=[self._copy(command)])
                 keeper.start()
             if run.seconds > _EXAMINE_AFTER and examiner.ident is None:
                 examiner.start()
@@ -170,7 +170,8 @@ class Recorder:
             if thread and thread.is_alive():
                 thread.join()
 
-    def _snapshot(self, command: Foreground) -> Recording:
+    def _copy(self, command: Foreground) -> Recording:
+        """The recording as it stands, with only the end of the output."""
         run, tail = self._recording.run, self._tail
         series = {gauge: list(points) for gauge, points in run.series.items()}
         # Whole lines only, since redaction would not know half a secret.
@@ -181,13 +182,13 @@ class Recorder:
             output=self._commands_own(lines.decode(errors="replace")),
         )
 
-    def _checkpoint(self, snapshot: Recording) -> None:
+    def _checkpoint(self, recording: Recording) -> None:
         # A full disk must not end the watch.
         with self._saving, self._keeping, contextlib.suppress(OSError):
-            snapshot.run.stall = self._stalls.latest if self._stalls else None
+            recording.run.stall = self._stalls.latest if self._stalls else None
             if not self._ended.is_set():  # or it could overwrite the final report
                 self._mask_secrets()
-                self._keep(snapshot)
+                self._keep(recording)
 
     def _mask_secrets(self) -> None:
         for name, value in self._variables_seen.copy():

@@ -15,8 +15,7 @@ from envdoc.netcheck.model import (
     Oddity,
     format_rate,
 )
-from envdoc.stall.wording import rank_list
-from envdoc.units import format_size, some
+from envdoc.units import format_size, rank_list, some
 
 if TYPE_CHECKING:
     from envdoc.diagnose.ranking import Suspect

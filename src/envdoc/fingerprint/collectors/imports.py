@@ -138,12 +138,8 @@ class Importer(_Prober):
 
 def import_each(python: str, owners: dict[str, str]) -> list[Import]:
     """Really import some modules. `owners` gives the package of each."""
-    children = Children()
-    try:
+    with Children() as children:
         return list(_Prober(python, children, TIMEOUT).each_alone(owners).values())
-    except BaseException:
-        children.stop()
-        raise
 
 
 def _described(build: Torch, leader: Captured) -> Torch:

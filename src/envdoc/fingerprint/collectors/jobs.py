@@ -60,7 +60,10 @@ class Job(Generic[T]):
 
 
 class Children:
-    """The processes of one collection. Ctrl-C reaches neither them nor the threads that wait."""
+    """The processes of one collection. An exception that leaves its `with` kills them.
+
+    Ctrl-C would reach neither them nor the threads that wait for them.
+    """
 
     def __init__(self) -> None:
         self._mark = f"{os.getpid()}-{id(self)}"
@@ -73,7 +76,14 @@ class Children:
         env = {**os.environ, _OWNER: self._mark, "PYTHONDONTWRITEBYTECODE": "1"}
         return capture(argv, timeout=timeout, env=env)
 
-    def stop(self) -> None:
+    def __enter__(self) -> "Children":
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        if kind:
+            self._stop()
+
+    def _stop(self) -> None:
         import psutil
 
         self._stopped = True

@@ -20,10 +20,10 @@ class Look:
     stall: Stall
     time: float
     counts: dict[int, int]  # of the operations that each process has started
-    waiting: set[tuple[int | None, str]]  # each process that does, and in what
+    waiting: set[tuple[int | None, str]]  # the pid and operation of each process that waits
     raised: dict[int, str]  # the processes that an exception ended, and the file that raised it
-    changed: float  # when anything last did, in the processes that the job depends on
-    worked: float  # the same, or when one last computed
+    changed: float  # when a process that the job depends on last showed progress
+    worked: float  # when one last showed progress or used the CPU
 
 
 class Observer:
@@ -58,7 +58,8 @@ class Observer:
         }
         if not (needed or any(p.groups for p in stall.processes) or _is_rendezvous(waiting)):
             needed = stall.processes  # with no counts, it may be another collective at each look
-        # A wait that is only inferred may be none. One that is real can spin, but cannot move.
+        # A wait that is only inferred may be no wait. A real one can use the CPU, but leaves the
+        # stack and variables as they are, so a change in those counts as progress.
         unsure = {pid for pid, operation in waiting if operation == SOME_COLLECTIVE}
         traces = self._follow(members, stall.processes, needed, now, quiet)
         moved = [trace.changed for pid, trace in self._traces.items() if pid in unsure]

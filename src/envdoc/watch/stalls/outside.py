@@ -13,6 +13,7 @@ import msgspec
 import psutil
 from msgspec import Struct
 
+from envdoc.fingerprint.collectors.tree import HERE
 from envdoc.isolation import own_python
 from envdoc.process.capture import Captured, capture
 from envdoc.stall.model import Stack
@@ -49,7 +50,7 @@ class Vitals(NamedTuple):
 def vitals(process: psutil.Process) -> Vitals:
     with process.oneshot():
         status, cpu, memory = process.status(), sum(process.cpu_times()[:4]), process.memory_info()
-    pid, moved = process.pid, "rchar|wchar|read_bytes|write_bytes"
+    pid, moved = process.pid, ("rchar", "wchar", "read_bytes", "write_bytes")
     on_disk = status == psutil.STATUS_DISK_SLEEP
     return Vitals(
         status,
@@ -57,14 +58,13 @@ def vitals(process: psutil.Process) -> Vitals:
         memory.rss - getattr(memory, "shared", 0),  # being read faults in pages of its files
         _total(f"/proc/{pid}/io", moved),
         _total(f"/proc/{pid}/task/{pid}/io", moved),
-        _total("/proc/meminfo", "Dirty|Writeback") << 10 if on_disk else 0,
+        _total("/proc/meminfo", ("Dirty", "Writeback")) << 10 if on_disk else 0,
     )
 
 
-def _total(path: str, names: str) -> int:
-    with contextlib.suppress(OSError):
-        return sum(map(int, re.findall(rf"(?m)^(?:{names}): *(\d+)", Path(path).read_text())))
-    return 0
+def _total(path: str, names: tuple[str, ...]) -> int:
+    counters = HERE.counters(path)
+    return sum(counters.get(name, 0) for name in names)
 
 
 def blocked_on(pid: int, stack: Stack, status: str) -> str | None:

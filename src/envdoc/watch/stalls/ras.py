@@ -11,7 +11,7 @@ import msgspec
 import psutil
 from msgspec import Struct
 
-from envdoc.stall.wording import rank_list
+from envdoc.units import rank_list
 
 logger = logging.getLogger(__name__)
 

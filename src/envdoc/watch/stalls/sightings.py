@@ -1,12 +1,12 @@
 """One look at each process of a job, from inside where it answers and else from outside."""
 
 import contextlib
-import re
 import threading
 from dataclasses import dataclass, field
 
 import psutil
 
+from envdoc.fingerprint.interpreter import is_named_like_python
 from envdoc.process.standalone import tree
 from envdoc.stall.model import Stack
 from envdoc.stall.stacks import is_own, stack_of
@@ -49,7 +49,7 @@ def living(root: int) -> list[Sighting]:
             process = psutil.Process(pid)
             sighting = Sighting(pid, process.ppid(), vitals(process))
             found.append(sighting)
-            sighting.is_python = bool(re.search(r"/python[\d.]*t?$", process.exe()))
+            sighting.is_python = is_named_like_python(process.exe())
     return found
 
 

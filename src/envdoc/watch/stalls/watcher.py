@@ -51,7 +51,7 @@ class StallWatcher:
         self._was_advancing = False
         # To begin waiting is to advance, even where nothing counts it, as in the rendezvous.
         self._arrived: set[tuple[int | None, str]] = set()
-        # The present one, the longest since the job last advanced, and the longest before that.
+        # Pauses: the present one, the longest since the job last advanced, and the longest ever.
         self._pause = self._peak = self._longest_pause = 0.0
         self._waiting: Look | None = None  # the latest in which ranks waited and none advanced
         self._stood = 0.0  # when the stall was last seen to hold
@@ -71,7 +71,7 @@ class StallWatcher:
     def finish(self, returncode: int) -> Stall | None:
         """What the recording is to keep."""
         self._ended.set()
-        self._thread.join(1)  # it may be stuck on a process that is
+        self._thread.join(1)  # reading a stuck process can block it
         if self.stall and self.stall.course == "stalled":
             return self.stall if returncode else self._resumed(self.stall)
         if returncode and self._waiting and time.monotonic() - self._waiting.time < _TEARDOWN:
@@ -156,7 +156,7 @@ class StallWatcher:
         return self._pause >= self._patience or frozen >= max(self._patience, _LONG)
 
     def _keep_waiting(self, look: Look) -> None:
-        """Should the job now time out, this is who was awaited. Its teardown would show less."""
+        """Remember who waits for whom, in case the job times out: its teardown would show less."""
         before = self._waiting
         if not before or (
             len(look.waiting) >= len(before.waiting)
@@ -175,7 +175,7 @@ class StallWatcher:
         closer = self._observer.look("calls", quiet=True)
         if not closer or closer.counts != look.counts or self._printed > look.time:
             return
-        look.stall = closer.stall  # but not its signs of progress: a long answer looks like I/O
+        look.stall = closer.stall  # not its times, since writing a long answer looks like I/O
         stall, self._stood = self._as("stalled", look), closer.time
         pids = [each.pid for each in stall.processes if each.pid and each.groups]
         stall.nccl, stall.lost = ras.status(pids, stall.world_size)

@@ -27,7 +27,7 @@ _GROWTH = 1.25  # in steps or seconds, from one save to the next
 _LAST_SAVE_SECONDS = 3  # the longest that it may hold up the job's exit
 
 
-class Health:
+class SnapshotKeeper:
     """All the work is on a thread of its own, and no fault in it reaches the job."""
 
     def __init__(self, recording: Recording) -> None:
