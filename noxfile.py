@@ -23,6 +23,9 @@ PLATFORMS = [
 ]
 # The oldest releases in the examples have no wheels for newer Pythons.
 EXAMPLE_PYTHON = ">=3.9,<3.13"
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# The spare worker keeps the cores busy while a test waits for a timeout or a container.
+IN_PARALLEL = ("-q", f"--numprocesses={CORES + 1}", "--dist=worksteal")
 # The slow tests that have a session of their own. `slow` runs all the others.
 OWN_TESTS = {
     "action": ["tests/test_action.py"],
@@ -109,7 +112,7 @@ def demo(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests, less those marked slow."""
     install_for_tests(session)
-    session.run("pytest", *(session.posargs or ("-q", "-n", "auto", "--dist", "worksteal")))
+    session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
 @nox.session
@@ -230,7 +233,7 @@ def oldest(session: nox.Session) -> None:
     """The tests, on the oldest Python and the oldest release allowed of each dependency."""
     session.install("--resolution=lowest-direct", "-e", ".[slurm]")
     session.install(*GROUPS["test"])
-    session.run("pytest", *(session.posargs or ("-q", "-n", "auto", "--dist", "worksteal")))
+    session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
 @nox.session

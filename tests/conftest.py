@@ -39,9 +39,11 @@ def envdoc(tmp_path):
     """Run the command as a user would, in an empty folder with a cache of its own."""
 
     def run(*arguments, env=None, cwd=tmp_path, input="", timeout=300):
+        # xdist sets COLUMNS, which would wrap the output otherwise than in a lone test.
+        own = {"ENVDOC_CACHE_DIR": str(tmp_path / ".cache"), "COLUMNS": ""}
         return subprocess.run(
             [sys.executable, "-m", "envdoc", *map(str, arguments)],
-            env={**os.environ, "ENVDOC_CACHE_DIR": str(tmp_path / ".cache"), **(env or {})},
+            env={**os.environ, **own, **(env or {})},
             cwd=cwd,
             input=input,
             capture_output=True,

@@ -16,8 +16,9 @@ def test_collect_and_diagnose():
 
 
 def test_bisect(index, project, monkeypatch):
-    index.add("demo", "1.0")
-    index.add("demo", "1.1", "import missing")
+    index.add("demo", "1.0", "def train(): pass")
+    index.add("demo", "1.1")
+    project.write("repro.py", "from demo import train")
     monkeypatch.chdir(project.folder)
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)

@@ -83,9 +83,9 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_api_examples_run(project, index, monkeypatch):
-    index.add("urllib3", "1.26.18")
-    index.add("urllib3", "2.0.2", "import missing")
-    project.write("repro.py", "import urllib3")
+    index.add("urllib3", "1.26.18", "def request(): pass")
+    index.add("urllib3", "2.0.2")
+    project.write("repro.py", "from urllib3 import request")
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     script = "\n".join(blocks("docs/api.md", "python"))

@@ -60,6 +60,7 @@ def test_a_partial_paste_removes_nothing(index, project):
     assert culprits(project.bisect(*BETWEEN)) == ["demo 1.0 -> 1.1"]
 
 
+@pytest.mark.slow
 def test_a_short_good_list_keeps_what_the_repro_needs(index, project):
     for name in ("demo", "extra"):
         index.add(name, "1.0", "def train(): pass")
@@ -80,6 +81,7 @@ def test_a_downgrade_and_swapped_sides(demo, project):
     assert "wrong way round" in answer["notes"][0]
 
 
+@pytest.mark.slow
 def test_an_env_dump_against_this_shell(project):
     dump = (
         "HOME=/home/ann\nPWD=/home/ann\nSHLVL=1\nPATH=/opt/theirs/bin:/usr/bin:/bin\nLANG=C.UTF-8"
@@ -131,6 +133,7 @@ def test_the_bisected_package_may_be_pinned_elsewhere(demo, project):
     assert culprits(project.bisect("demo", "1..1", "--with", "Demo>=1.2")) == ["demo 1.1 -> 1.2"]
 
 
+@pytest.mark.slow
 def test_pre_and_post_releases(index, project):
     for version in ("1.0", "1.0.post1", "1.1rc1", "1.1", "1.1.post1"):
         index.add("demo", version, "def train(): pass" * version.startswith("1.0"))
@@ -139,6 +142,7 @@ def test_pre_and_post_releases(index, project):
     assert culprits(project.bisect("demo", "1..1", "--pre")) == ["demo 1.0.post1 -> 1.1rc1"]
 
 
+@pytest.mark.slow
 def test_a_patch_that_silently_stopped_applying_is_explained(index, project):
     own = "def _unpad(x): return None\ndef forward(x): return _unpad(x)[0]\n"
     moved = "from demo.flash import attend\ndef forward(x): return attend(x)\n"
@@ -170,11 +174,13 @@ def test_rot_does_not_hide_a_fix(index, project, every):
     assert culprits(project.bisect("demo", "1..1", *every)) == ["demo 1.1 -> 1.2"]
 
 
+@pytest.mark.slow
 def test_a_fix_beyond_an_untestable_left_end(demo, project):
     demo("-xx..")
     assert culprits(project.bisect("demo", "1..1")) == ["demo 1.2 -> 1.3"]
 
 
+@pytest.mark.slow
 def test_an_undeclared_mismatch_is_no_second_cause(index, project):
     index.add("arrays", "1.0", "old_abi = 1")
     index.add("arrays", "2.0")

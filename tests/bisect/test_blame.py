@@ -21,6 +21,7 @@ def test_an_open_range_chases_the_installed_failure(demo, project):
     assert (culprits(answer), answer["error"]["type"]) == (["demo 1.1 -> 1.2"], "AttributeError")
 
 
+@pytest.mark.slow
 def test_an_open_range_goes_on_past_an_installed_release_with_nothing_good_before_it(demo, project):
     demo("xxx..")
     project.install("demo==1.1")
@@ -48,6 +49,7 @@ def test_a_release_that_worked_in_its_day_is_not_blamed(index, project):
     assert culprits(project.bisect("demo", "1..1")) == ["lib 1.0 -> 2.0"]
 
 
+@pytest.mark.slow
 def test_dependents_are_rolled_back_and_leftovers_left_out(index, project):
     optional = "try: import plugin\nexcept ImportError: plugin = None\nassert not plugin\n"
     index.add("core", "1.0", optional + GOOD)
@@ -89,7 +91,7 @@ def test_the_one_whose_requirement_forces_the_others_is_the_culprit(index, proje
     assert [change["name"] for change in answer["companions"]] == ["a-hub"]
 
 
-@pytest.mark.parametrize("repro", ["pass", "1 / 0"])
+@pytest.mark.parametrize("repro", ["pass", pytest.param("1 / 0", marks=pytest.mark.slow)])
 def test_a_package_that_no_run_imported_gets_no_verdict(demo, project, repro):
     demo("..xx")
     project.write("repro.py", repro)

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from envdoc.trial.build.pythons import find_python, minor_of
 
 CASES = Path(__file__).parents[1] / "cases"
-QUICK = {"flask-markup-same-line", "urllib3-method-whitelist", "flask-werkzeug3"}
+QUICK = {"flask-markup-same-line", "urllib3-method-whitelist"}
 IN_DOCKER = {"flask-first-request-rot", "transformers-pad-keyword", "openai-httpx-proxies"}
 IN_DOCKER |= {"pillow-antialias"}
 # What the reason for each culprit must name, where the case has no `why_mentions`.

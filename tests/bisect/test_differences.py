@@ -136,6 +136,7 @@ def test_the_allocator_is_two_variables_among_six(project, require):
     assert names(answer) == ["LD_PRELOAD", "MALLOC_CONF"]
 
 
+@pytest.mark.slow
 def test_dates_name_the_package_and_release(index, project):
     index.add("lib", "1.0", "old = 1", date="2024-01-01")
     index.add("demo", "1.0", "from lib import old", requires=["lib", "idle"], date="2024-01-02")

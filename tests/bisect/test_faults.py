@@ -79,7 +79,9 @@ def stall_on_1_1(project, counter):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL]
+)
 def test_an_interrupted_search_resumes(demo, project, counter, number):
     demo("..xx")
     stall_on_1_1(project, counter)

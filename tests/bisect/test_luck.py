@@ -23,7 +23,7 @@ def test_the_release_is_found_at_any_rate(rate):
     assert all(0.98 <= result.confidence < 1 for result in results if result.culprits)
 
 
-@pytest.mark.parametrize("rate", [0.5, 0.8])
+@pytest.mark.parametrize("rate", [pytest.param(0.5, marks=pytest.mark.slow), 0.8])
 def test_no_culprit_is_invented(rate):
     results = [releases(8, failing([rate] * 8, seed)) for seed in range(100)]
     assert sum(bool(result.culprits) for result in results) <= 2

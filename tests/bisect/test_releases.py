@@ -329,6 +329,7 @@ def test_json_holds_the_promised_keys(demo, project):
     assert culprits(answer) == ["demo 1.0 -> 1.1"]
 
 
+@pytest.mark.slow
 def test_a_later_dependency_is_narrowed_past_the_day_that_passes(index, project):
     index.add("lib", "1.0", "def step(): pass")
     for version in ("1.0", "1.1"):

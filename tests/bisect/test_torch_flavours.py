@@ -35,6 +35,7 @@ def test_a_cuda_that_the_driver_runs_is_kept(index, project, build):
     assert culprits(project.bisect("torch", "2..2")) == ["torch 2.11 -> 2.12"]
 
 
+@pytest.mark.slow
 def test_a_change_of_cuda_is_said(index, project):
     publish(index, "2.10", "12.8")
     publish(index, "2.11", "13.0")

@@ -93,6 +93,7 @@ def test_only_a_release_that_no_longer_imports_gets_dependencies_of_its_day(proj
         assert list(verdicts(result).values()) == expected
 
 
+@pytest.mark.slow
 def test_rot_is_not_blamed_on_a_newer_axis(project, index):
     index.add("base", "1.0", "old = 1")
     index.add("lib", "1.0", "from base import old", requires=["base"])

@@ -36,6 +36,7 @@ NOISY = r"""
 """
 
 
+@pytest.mark.slow
 def test_a_new_runtime_needs_only_its_class_and_its_entry(index, project, monkeypatch, tmp_path):
     class Bare:
         """Its image is an interpreter: the oldest here, since a worker must run on that too."""
