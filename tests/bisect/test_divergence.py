@@ -44,7 +44,7 @@ def difference(good, bad):
         ("x.py:12: UserWarning: 3 workers", "x.py:15: UserWarning: 4 workers"),
         ("loss 0.1234", "loss 0.1235"),
         ("residual 1e-16", "residual 3e-16"),
-        ("loss 0.5\nloss 0.7", "loss 0.7\nloss 0.5"),
+        ("rank 0 loss 0.5\nrank 1 loss 0.7", "rank 1 loss 0.7\nrank 0 loss 0.5"),
         ("loss 0.5", "loaded 3 files\nloss 0.5"),
         ("[0.5 0.6\n 0.7]\n[0.1 0.2]", "[0.5\n 0.6 0.7]\n[0.1 0.2]"),
         ("[0.5, 0.6]", "[np.float64(0.5), np.float64(0.6)]"),
@@ -87,11 +87,15 @@ def test_lists_tables_and_truths_are_results(good, bad, said):
     assert said in difference(printed(good), printed(bad))
 
 
-def test_an_order_counts_only_if_each_side_keeps_to_its_own():
-    one, other = "1.5\n2.5", "2.5\n1.5"
+@pytest.mark.parametrize(
+    "rows", [("1.5", "2.5"), ("id 3 score 0.5", "id 4 score 0.7"), ("0 ann 1.5", "1 bob 2.5")]
+)
+def test_an_order_counts_only_if_each_side_keeps_to_its_own(rows):
+    one, other = "\n".join(rows), "\n".join(rows[::-1])
     assert tell_apart("{}", [one] * 3, [other] * 3) is End.LEFT
     assert isinstance(tell_apart("{}", [one, one], [other, one]), Alike)
     known = tell_apart("{}", [one] * 4, [other] * 4)
+    assert known.failure.message.endswith("the lines are in another order")
     assert [known.verdict(ran(text)).name for text in (one, other)] == ["PASS", "FAIL"]
 
 

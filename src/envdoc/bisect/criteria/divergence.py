@@ -33,9 +33,11 @@ from envdoc.process.standalone.readings import (
 )
 
 Run = Sequence[Reading]
+_Sides = tuple[list[Series], list[Series]]
 
 _CLEAR = 10  # times the noise
 _STEADY = 1e-3  # a printed number that varies more between runs may be a time
+_RANK = re.compile(r"(?i)rank[ =]?\d")
 _QUALITY = re.compile(r"(?i)(?:loss|acc|accuracy|score|reward|perplexity|ppl) *$")
 
 
@@ -48,6 +50,7 @@ class Comparison(NamedTuple):
     noise: float
     tolerance: float
     in_order: bool = False  # only the order of the printed lines differs
+    precedes: str | None = None  # the place of a row that now comes before it
 
 
 def comparisons(good: Sequence[Run], bad: Sequence[Run]) -> Iterator[Comparison]:
@@ -79,12 +82,37 @@ def first_difference(good: Sequence[Run], bad: Sequence[Run]) -> Comparison | No
 
 
 def _first_reordering(good: Sequence[Run], bad: Sequence[Run]) -> Comparison | None:
-    """Of a table's rows, which hold no words. Ranks and threads print in no order at all."""
+    """Threads print in no order at all, so an order counts only if each side keeps to its own."""
     if any(reading["kind"] != PRINTED for reading in good[0]):
         return None
     sides = [by_place(run) for run in good], [by_place(run) for run in bad]
+    rows = [reading for reading in good[0] if not _RANK.search(reading["name"])]
+    bare = [reading for reading in rows if not _pattern(reading).strip("# ")]
+    return _moved_values(bare, sides) or _moved_values(rows, sides) or _moved_rows(rows, sides)
+
+
+def _moved_rows(rows: Run, sides: _Sides) -> Comparison | None:
+    """Rows that each have words of their own, such as a name, and as many numbers."""
+    firsts = {_pattern(row): row for row in reversed(rows)}
+    known = {place(row): row for row in firsts.values()}
+    shared = set(known).intersection(*sides[0], *sides[1])
+    orders = [{tuple(name for name in run if name in shared) for run in side} for side in sides]
+    if max(map(len, orders)) > 1:
+        return None
+    for was, now in zip(orders[0].pop(), orders[1].pop(), strict=True):
+        if was != now and was.count("#") == now.count("#") and _is_moved(was, now, sides):
+            return Comparison(known[was], 0, 1, 0, 0, in_order=True, precedes=now)
+    return None
+
+
+def _is_moved(one: str, other: str, sides: _Sides) -> bool:
+    good, bad = (list(side[0]) for side in sides)
+    return good.index(one) < good.index(other) and bad.index(other) < bad.index(one)
+
+
+def _moved_values(rows: Run, sides: _Sides) -> Comparison | None:
+    """Among rows that differ only in their numbers."""
     found = None
-    rows = [reading for reading in good[0] if not reading["name"].partition(" ")[2].strip("# ")]
     for name, before in by_place(rows).items():
         orders = [{tuple(r["maker"] for r in run.get(name, [])) for run in side} for side in sides]
         if len({tuple(sorted(order)) for side in orders for order in side}) > 1:
@@ -112,6 +140,10 @@ def quoted(printed: Reading) -> str:
     return f"{shown} as item {int(item) + 1}" if item.isdigit() else shown
 
 
+def _pattern(printed: Reading) -> str:
+    return printed["name"].partition(" ")[2]
+
+
 def _lead(printed: Reading) -> tuple[str, str]:
     """The line's pattern up to a number, and which part of a list that is, if any."""
     index, _, pattern = printed["name"].partition(" ")
@@ -122,6 +154,9 @@ def _lead(printed: Reading) -> tuple[str, str]:
 def describe(found: Comparison, good: Run, bad: Run) -> str:
     """The place at which that difference began, its size, and what kind of change it is."""
     series = by_place(bad)
+    if found.precedes:
+        rows = quoted(series[found.precedes][0]), quoted(found.good)
+        return f"it prints {rows[0]} before {rows[1]}: the lines are in another order"
     reading, nth = _origin(found, good, series)
     other = series[place(reading)][nth]
     if reading["kind"] == PRINTED:

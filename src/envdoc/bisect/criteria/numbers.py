@@ -55,7 +55,7 @@ class Numbers(Criterion):
     ) -> Verdict:
         """A mix that gives a third value is broken in a way of its own."""
         verdict = self.verdict(run)
-        if verdict is not Verdict.FAIL or not self.landmark:
+        if verdict is not Verdict.FAIL or not self.landmark or self.landmark["precedes"]:
             return verdict
         nth, series = self.landmark["nth"], by_place(run.readings)
         sides = (
@@ -80,13 +80,19 @@ class Numbers(Criterion):
         limit = math.sqrt(found.tolerance * found.error)
         return Numbers(
             failure=_failure(describe(found, good[0], bad[0])),
-            landmark=Landmark(good=found.good, nth=found.nth, limit=limit, in_order=found.in_order),
+            landmark=Landmark(
+                good=found.good,
+                nth=found.nth,
+                limit=limit,
+                in_order=found.in_order,
+                precedes=found.precedes,
+            ),
             noise=found.noise,
         )
 
     def between(self, passing: Outcome, failing: Outcome) -> Failure | None:
         """The ends may differ in more than these two do."""
-        if not self.landmark:
+        if not self.landmark or self.landmark["precedes"]:
             return self.failure
         good, bad = passing.readings, failing.readings
         sought = place(self.landmark["good"]), self.landmark["nth"]

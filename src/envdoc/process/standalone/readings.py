@@ -45,6 +45,7 @@ class Landmark(TypedDict):
     nth: int  # of the readings at that place
     limit: float
     in_order: bool  # the same value at another turn is a difference too
+    precedes: str | None  # the place of a row that came later; then that order is all that counts
 
 
 def place(reading: Reading) -> str:
@@ -61,6 +62,10 @@ def by_place(readings: Sequence[Reading]) -> Series:
 def error_at(series: Series, landmark: Landmark) -> float | None:
     good, nth = landmark["good"], landmark["nth"]
     others = series.get(place(good), [])
+    if later := landmark["precedes"]:
+        order = list(series)
+        is_known = others and later in series
+        return float(order.index(later) < order.index(place(good))) if is_known else None
     if landmark["in_order"] and nth < len(others):
         return error(good, others[nth])
     return error_in(series, good, nth)
