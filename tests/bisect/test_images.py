@@ -90,6 +90,28 @@ def test_a_culprit_that_the_last_image_lacks_is_not_the_answer(registry, project
     assert "hunter22" not in json.dumps(answer)
 
 
+def test_a_break_that_nothing_inside_explains_may_not_be_the_last(registry, project):
+    registry.build("again:1")
+    registry.build("again:2", {"etc/broken": b""})
+    registry.publish("again:3")
+    for tag in "45":
+        registry.publish(f"again:{tag}", {"etc/broken": b""})
+    project.write("repro.py", "import os\nassert not os.path.exists('/etc/broken')")
+    answer = project.bisect("image", f"{registry.host}/again:1..5")
+    assert culprits(answer)[0].endswith("again 3 -> 4"), answer
+
+
+def test_a_tag_with_no_python_is_passed_over(registry, project):
+    registry.build("bare:1")
+    registry.build("bare:2", {}, "ENV PATH=/nowhere")
+    registry.build("bare:3", {}, "ENV TRAINER_MODE=x")
+    project.write("repro.py", STRICT)
+    answer = project.bisect("image", f"{registry.host}/bare:1..3")
+    assert answer["culprits"][0]["suspects"] == ["2"], answer
+    end = project.envdoc("bisect", "image", f"{registry.host}/bare:1..2")
+    assert end.returncode == 2 and "has no `python3`" in end.stderr
+
+
 def test_a_system_package_remains_a_suspect(registry, project):
     good = registry.build("system:1", installed("demo", "1.0", WORKS), "ENV BUILD=1")
     removal = "RUN dpkg --remove --force-depends libsqlite3-0"

@@ -13,6 +13,7 @@ import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 from packaging.version import Version
@@ -32,6 +33,10 @@ from envdoc.trial.outcome import Trial
 from envdoc.trial.owners import packages_in
 from envdoc.trial.requirements import parse_version
 from envdoc.trial.setup import Setup
+from envdoc.units import plural
+
+if TYPE_CHECKING:
+    from envdoc.bisect.inside_image import Inside
 
 _log = logging.getLogger(__name__)
 
@@ -125,13 +130,15 @@ class _Blame:
             raise
         except (EnvdocError, NoCulprit) as end:
             self._note(f"The search inside the images ended: {str(end).rstrip('.')}.")
-        is_moot = (
-            within
-            and not self.question.flaky
-            and inside.is_gone_by_the_end([c.change for c in within])
-        )
-        if is_moot and (later := last_break(boundary, may_download=True)) != boundary:
-            return self._of_image(later)
+        if not (self.question.flaky or boundary.bisection.is_reversed or _holds(within, inside)):
+            if (later := last_break(boundary, may_download=True)) != boundary:
+                return self._of_image(later)
+            tried = boundary.bisection.verdicts()
+            if left_out := set(range(boundary.after, max(tried))) - tried.keys():
+                self._note(
+                    f"{plural(len(left_out), 'later tag')} did not run, so the failure may have "
+                    "gone and come back. `--all` runs every tag."
+                )
         for note in inside.notes(is_found=bool(within)):
             self._note(note)
         image = Cause(self.question, change, boundary.passing, boundary.failing, boundary)
@@ -316,6 +323,14 @@ class _Blame:
 
     def _note(self, text: str) -> None:
         self.tester.history.add_note(text)
+
+
+def _holds(within: Sequence[Cause], inside: "Inside") -> bool:
+    """Whether what was found in an image accounts for the last one too, which spares pulls."""
+    changes = [cause.change for cause in within]
+    if not changes or inside.is_gone_by_the_end(changes):
+        return False
+    return all(cause.is_explained for cause in within) or inside.lasts_to_the_end(changes)
 
 
 def _base(item: Item, subset: Subset, search: SubsetSearch) -> Setup:

@@ -11,7 +11,7 @@ packages and Python itself do not move, and remain suspects.
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -103,10 +103,18 @@ class Inside:
 
     def is_gone_by_the_end(self, changes: Sequence[Change]) -> bool:
         """Whether the last image fails without these, and so for a reason that came later."""
+        at_end = self._changes_by_the_end()
+        return not any(Item(change.kind, change.name) in at_end for change in changes)
+
+    def lasts_to_the_end(self, changes: Sequence[Change]) -> bool:
+        """Whether the last image has these just as the first bad one has them."""
+        at_end, items = self._changes_by_the_end(), [Item(c.kind, c.name) for c in changes]
+        return all(item in at_end and at_end[item] == self._changes.get(item) for item in items)
+
+    def _changes_by_the_end(self) -> Mapping[Item, Change]:
         verdicts = self._bisection.verdicts()
         last = max(index for index in verdicts if verdicts[index] is Verdict.FAIL)
-        at_end = Inside(replace(self._turn, after=last))._changes
-        return not any(Item(change.kind, change.name) in at_end for change in changes)
+        return Inside(replace(self._turn, after=last))._changes
 
     def told(self, change: Change) -> Change:
         """With what tells two copies apart, where their versions do not."""

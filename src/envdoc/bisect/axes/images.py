@@ -42,9 +42,12 @@ def axis(start: Start) -> Axis:
             engine.variables(image)  # an end that cannot be pulled is an error, as this raises
         try:
             return start.runner.on_image(start.base, image)
-        except Untestable:
-            # If the registry has gone, this raises: the fault is then not the tag's.
-            Registry(span.repository, start.runner.index).tags()
+        except Untestable as error:
+            if tag in span.ends:
+                raise EnvdocError(str(error)) from None
+            if not engine.has(image):
+                # If the registry has gone, this raises: the fault is then not the tag's.
+                Registry(span.repository, start.runner.index).tags()
             raise
 
     return Axis(
