@@ -127,3 +127,24 @@ def test_a_flaky_cause_among_variables(flaky, project):
         project.write(name, "\n".join(f"V{n}={side}" for n in range(4)))
     answer = project.bisect("--good", "good.env", "--bad", "bad.env", "--yes")
     assert culprits(answer) == ["V2 0 -> 1"]
+
+
+@pytest.mark.slow
+def test_silent_exits_from_two_places_are_two_failures(index, project):
+    code = "import sys\ndef load(): {}\ndef fit(): {}"
+    for minor, bodies in enumerate(["..", "x.", "x.", ".x"]):
+        index.add(
+            "demo", f"1.{minor}", code.format(*("sys.exit(3)" if b == "x" else 0 for b in bodies))
+        )
+    project.write(
+        "repro.py",
+        """
+        import os, pickle, sys, demo
+        assert pickle.loads(pickle.dumps((sys.exit, os._exit))) == (sys.exit, os._exit)
+        demo.load()
+        demo.fit()
+        """,
+    )
+    answer = project.bisect("demo", "1.0..1.3")
+    assert culprits(answer) == ["demo 1.0 -> 1.3"]
+    assert answer["culprits"][0]["suspects"] == ["1.1", "1.2"]

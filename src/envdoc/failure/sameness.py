@@ -39,6 +39,8 @@ def is_same(one: Failure, other: Failure) -> bool:
         return True
     if one.type != other.type:
         return one.kind == "exception" and _is_retyped(one, other)
+    if one.kind == "exit":
+        return _is_same_exit(one, other)
     if one.check is not None or other.check is not None:  # the user's own file does not change
         return (one.check, one.function, one.cell) == (other.check, other.function, other.cell)
     if one.kind == "exception":
@@ -46,15 +48,31 @@ def is_same(one: Failure, other: Failure) -> bool:
     if one.kind == "signal" and _place(one, other) is _Place.ELSEWHERE:
         return False
     # The other kinds are what an option such as `--match` defines them to be.
-    return one.kind not in ("signal", "exit") or likeness(one.message, other.message) >= _HALF
+    return one.kind != "signal" or likeness(one.message, other.message) >= _HALF
 
 
 def _is_same_hang(one: Failure, other: Failure) -> bool:
     """A hang has no words to vouch for code that has moved. A run that was slow has no place."""
     if not (one.stack and other.stack):
         return True
+    return one.check == other.check and _end_in_one_function(one, other)
+
+
+def _is_same_exit(one: Failure, other: Failure) -> bool:
+    """Unless its words are telling, only the call that made it sets one exit apart."""
+    if one.stack and other.stack and not _say_the_same(one, other):
+        here, there = one.stack[-1], other.stack[-1]
+        is_users = not (here.site_path or there.site_path) and _file(here) == _file(there)
+        if not _end_in_one_function(one, other) or (is_users and here.line != there.line):
+            return False
+    if one.check is not None or other.check is not None:
+        return one.check == other.check
+    return likeness(one.message, other.message) >= _HALF
+
+
+def _end_in_one_function(one: Failure, other: Failure) -> bool:
     here, there = one.stack[-1], other.stack[-1]
-    return one.check == other.check and (
+    return (
         _in_one_function(here, there)
         or (here.name == there.name and _have_one_caller(one, other))
         or _was_extracted(one, other)

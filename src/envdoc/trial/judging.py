@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 
+from msgspec.structs import replace
+
 from envdoc.cache import cache_folder
 from envdoc.errors import EnvdocError
 from envdoc.failure.identify import Parsed, identify, locate
 from envdoc.failure.lines import plain
-from envdoc.failure.model import Failure
+from envdoc.failure.model import Failure, Frame
 from envdoc.hook.inside.trackers import TRACKERS
 from envdoc.process.standalone.passing import OUT_OF_TIME, PASSED
 from envdoc.stall.timeouts import hung_at
@@ -137,7 +139,17 @@ def _failure(ran: RunRecord, output: str, repro: Repro) -> Failure | None:
         return None
     sources = (path.read_text("utf-8", "replace") for path in repro.scripts)
     script = "\n".join([*sources, *repro.argv])  # the latter for `python -c` and `sh -c`
-    return identify(output, ended["returncode"], script=script)
+    failure = identify(output, ended["returncode"], script=script)
+    return replace(failure, frames=_exited_at(ran)) if failure.kind == "exit" else failure
+
+
+def _exited_at(ran: RunRecord) -> tuple[Frame, ...]:
+    """Nowhere, if several calls gave the run's code, as a launcher's and its child's do."""
+    exits, returncode = ran["records"].get("exits", ()), ran["ended"]["returncode"]
+    stacks = {
+        tuple(Frame(*frame) for frame in stack) for code, stack in exits if code % 256 == returncode
+    }
+    return stacks.pop() if len(stacks) == 1 else ()
 
 
 def _swallowed(output: str) -> list[Failure]:
