@@ -129,6 +129,18 @@ def test_a_write_into_a_prefix_reaches_no_other_run_and_the_bound_holds(job):
     assert sum(size for size, *_ in stamps(job.cache).values()) < 50 << 20
 
 
+def test_unpacked_packages_are_evicted_during_a_search(job):
+    prefix = job.create("env", PYTHON, "libtoy=2.0")
+    unpacked = f"glob.glob('{job.cache}/caches/envdoc-conda/libtoy-*/')"
+    job.write("repro.py", f"import glob\nprint('unpacked', len({unpacked}))\n{REPRO}")
+    how = "libtoy", "1.0..2.0", "--all", "--python", prefix, "repro.py"
+    answer = job.bisect(*how, env={"ENVDOC_CACHE_SIZE": "50M"})
+    assert culprits(answer) == ["libtoy 1.2 -> 1.3"]
+    logs = [Path(trial["log"]).read_text() for trial in answer["trials"]]
+    counts = [int(log.partition("unpacked ")[2].split()[0]) for log in logs]
+    assert 0 < max(counts) < 5, counts  # of six, which all ran
+
+
 def test_a_missing_build_is_untestable_and_a_missing_channel_an_error(job):
     prefix = job.create("env", PYTHON, "libtoy=1.4")
     (job.channel.folder / "noarch/libtoy-1.2-0.tar.bz2").unlink()

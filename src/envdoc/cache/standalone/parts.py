@@ -56,6 +56,7 @@ PARTS = (
     Part("uv", "downloads", goes_first=True),  # in the Docker volume
     Part("caches/envdoc-conda*", "downloads", goes_first=True),
     Part("caches/envdoc-apptainer", "downloads", goes_first=True),
+    Part("caches/envdoc-conda/*", "downloads"),  # unpacked packages
     Part("caches/envdoc-downloads", "downloads"),
     Part("caches/envdoc-containers", "releases and environments for containers"),
     Part("caches/*", "compile caches"),

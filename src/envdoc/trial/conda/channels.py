@@ -1,6 +1,5 @@
 """What the user's channels have, and which of their builds fit together."""
 
-import asyncio
 import contextlib
 import logging
 import re
@@ -14,12 +13,14 @@ from msgspec.structs import replace
 from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
 
 from envdoc.cache import hold
+from envdoc.cache.standalone.disk import measure
 from envdoc.errors import EnvdocError
 from envdoc.fingerprint.model import CondaPackage
 from envdoc.redact import Redactor
 from envdoc.trial.build.pythons import minor_of
 from envdoc.trial.conda import records
 from envdoc.trial.conda.condarc import read_condarc, without_login
+from envdoc.trial.conda.downloads import download
 from envdoc.trial.outcome import Untestable
 from envdoc.trial.setup import CondaBuild, CondaBuilds
 
@@ -57,8 +58,9 @@ class Channels:
         used = [*sorted(counts, key=counts.__getitem__), *self._addresses(named)]
         self._urls = {url: url for url in used if url not in configured} | configured
         self.client = rattler.Client.default_client()
+        self._cache = hold("caches/envdoc-conda-channels", writing=True)
         self._gateway = rattler.Gateway(
-            hold("caches/envdoc-conda-channels", writing=True),
+            self._cache,
             rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
             client=self.client,
         )
@@ -241,8 +243,11 @@ class Channels:
         return list(self._urls.values())
 
     def _ask(self, question: Coroutine[Any, Any, T]) -> T:
+        def size() -> int:  # a listing is written as it arrives
+            return measure(str(self._cache))[0] if self._cache.exists() else 0
+
         try:
-            return asyncio.run(question)
+            return download(question, "conda's listings", size, thinking=_PATIENCE.total_seconds())
         except GatewayError as error:
             raise EnvdocError(
                 f"cannot read a conda channel: {brief(error)}",

@@ -1,6 +1,5 @@
 """Install exact builds, touching neither the user's environments nor their package cache."""
 
-import asyncio
 import json
 import logging
 import os
@@ -17,6 +16,7 @@ from envdoc.errors import EnvdocError
 from envdoc.process.capture import capture
 from envdoc.trial.build.host import BuildHost
 from envdoc.trial.conda.channels import Channels, brief
+from envdoc.trial.conda.downloads import Received, download
 from envdoc.trial.conda.records import as_record
 from envdoc.trial.outcome import Untestable
 from envdoc.trial.setup import CondaBuild, CondaBuilds, conda_key
@@ -35,9 +35,12 @@ def provide(builds: CondaBuilds, host: BuildHost, users_prefix: str | None) -> s
     def make() -> None:
         if files.is_intact(folder):
             return
-        host.lease.hold(unpacked, writing=True)  # to the end, since each prefix needs most of it
         if os.path.exists(folder):  # what wrote to it wrote, by the hard links, to those too
             delete_tree(unpacked)
+        host.lease.hold(unpacked, writing=True)
+        for build in builds.values():  # each is evicted alone, since most serve the next prefix too
+            path = f"{unpacked}/{_full_name(build)}"
+            host.lease.scratch(path, writing=not os.path.isdir(path))
         channels = Channels(users_prefix, builds.values(), offline=host.index.offline)
         with files.draft_beside(folder) as draft:
             install(builds, channels, draft, unpacked, final=folder)
@@ -63,18 +66,19 @@ def install(
     sources = [replace(build, url=_source(build, channels)) for build in builds.values()]
     for source in sources:
         _check_at_hand(source, channels, unpacked)
+    received = Received()  # type: ignore[abstract]  # the other methods do nothing
     installing = rattler.install(
         list(map(as_record, sources)),
         folder,
         Path(unpacked),
         installed_packages=[],
         execute_link_scripts=False,
-        show_progress=False,
+        reporter=received,
         client=channels.client,
         alternative_target_prefix=final,
     )
     try:
-        asyncio.run(installing)
+        download(installing, "conda's packages", received.count)
     except InstallerError as error:
         if not channels.offline and re.search(r"\b(404|410)\b", str(error)):
             raise _gone(channels, brief(error)) from None
@@ -84,9 +88,13 @@ def install(
             _record_origin(build, folder)
 
 
+def _full_name(build: CondaBuild) -> str:
+    return f"{build.name}-{build.version}-{build.build}"
+
+
 def _record_origin(build: CondaBuild, folder: str) -> None:
     """In place of an address with a login, or of the archive that stood in for it."""
-    path = Path(folder, "conda-meta", f"{build.name}-{build.version}-{build.build}.json")
+    path = Path(folder, "conda-meta", f"{_full_name(build)}.json")
     record = json.loads(path.read_bytes()) | {"url": build.url, "channel": build.channel}
     path.write_text(json.dumps(record | {"subdir": build.url.split("/")[-2]}, indent=2))
 
@@ -98,7 +106,7 @@ def _source(build: CondaBuild, channels: Channels) -> str:
 
 
 def _check_at_hand(build: CondaBuild, channels: Channels, unpacked: str) -> None:
-    name = f"{build.name}-{build.version}-{build.build}"
+    name = _full_name(build)
     if not build.url.startswith("file:"):
         if channels.offline and not os.path.isdir(f"{unpacked}/{name}"):
             raise EnvdocError(f"conda's `{name}` is not cached, and envdoc is offline")
