@@ -89,7 +89,9 @@ def command(
 
         fingerprint = examine_image(image, runtime, quick=quick, timeout=seconds)
     else:
-        fingerprint = collect(python, quick=quick, progress=say, timeout=seconds)
+        fingerprint = collect(
+            python, quick=quick, progress=say, timeout=seconds, meanwhile=_warm_up
+        )
 
     from envdoc.diagnose.engine import redacted_report
     from envdoc.diagnose.evidence import Evidence
@@ -107,3 +109,14 @@ def command(
     elif destination.format == "text" and not output:
         saving = " ".join(filter(None, ("envdoc report", image, "-o report.md")))
         say(f"\nTo attach this to an issue: {saving}")
+
+
+def _warm_up() -> None:
+    """Load the rules and compile the patterns of redaction, in time that is spent waiting."""
+    import envdoc.diagnose.engine
+    import envdoc.render.report  # noqa: F401
+    from envdoc.diagnose.catalogue import rules
+    from envdoc.redact import Redactor
+
+    rules()
+    Redactor.for_this_machine().text(sys.executable)

@@ -63,9 +63,13 @@ class _RuleFile(Struct, forbid_unknown_fields=True):
     rule: list[Rule]
 
 
-@cache
 def rules(measured_only: bool = False) -> list[Rule]:
-    paths = sorted((_FOLDER / "rules").glob("measured*.toml" if measured_only else "*.toml"))
+    return _rules_in("measured*.toml" if measured_only else "*.toml")
+
+
+@cache
+def _rules_in(pattern: str) -> list[Rule]:
+    paths = sorted((_FOLDER / "rules").glob(pattern))
     files = (msgspec.toml.decode(path.read_bytes(), type=_RuleFile) for path in paths)
     return [rule for file in files for rule in file.rule]
 

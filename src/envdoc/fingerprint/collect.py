@@ -31,13 +31,16 @@ def collect(
     quick: bool = False,
     progress: Callable[[str], None] | None = None,
     timeout: float = TIMEOUT,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Fingerprint:
     """Only a `python` that is no Python raises. Any other trouble is recorded in `checks`.
 
     `quick` imports nothing from the environment. `progress` hears of any step that is slow.
+    `meanwhile` is called while the imports are awaited, if there are any.
     """
     with Children() as children:
-        return _Collection(find_interpreter(python), children, progress, timeout).run(quick=quick)
+        collection = _Collection(find_interpreter(python), children, progress, timeout)
+        return collection.run(quick=quick, meanwhile=meanwhile)
 
 
 def for_inventory(inventory: Inventory, variables: dict[str, str]) -> Fingerprint:
@@ -73,7 +76,7 @@ class _Collection(Struct):
     timeout: float
     checks: dict[str, Check] = {}
 
-    def run(self, *, quick: bool) -> Fingerprint:
+    def run(self, *, quick: bool, meanwhile: Callable[[], None]) -> Fingerprint:
         python, children, timeout = self.python, self.children, self.timeout
         log.debug("examining %s", python)
         importer = None if quick else Importer(python, children, timeout)
@@ -138,6 +141,7 @@ class _Collection(Struct):
         found.libraries = self._wait("libraries", libraries_job) or []
         if importer:
             imports_job = Job(lambda: importer.finish(inventory, found.torch), 8 * timeout + 60)
+            meanwhile()
             if imported := self._wait("imports", imports_job):
                 found.imports, found.torch = imported.imports, imported.torch
                 if imported.mapped:
