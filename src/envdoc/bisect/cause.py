@@ -110,10 +110,10 @@ class _Blame:
             search = SubsetSearch(self.tester, self.question, differences)
             return list(self._in_subset(Subset([varied], search.all), search, boundary))
         if not self.searched and (today := self._since_its_day(boundary)):
-            return self._instead(varied, boundary, list(self._among_all(today)))
+            return self._noting_if_innocent(varied, boundary, list(self._among_all(today)))
         search = SubsetSearch(self.tester, self.question, differences)
         found = list(self._in_subset(search.starting_with(varied), search, boundary))
-        return self._instead(varied, boundary, found)
+        return self._noting_if_innocent(varied, boundary, found)
 
     def _of_image(self, boundary: Boundary) -> list[Cause]:
         """The image, and then what inside it is to blame. The first is sure whatever comes next."""
@@ -153,7 +153,10 @@ class _Blame:
         return [image, *(replace(cause, change=inside.told(cause.change)) for cause in within)]
 
     def _since_its_day(self, boundary: Boundary) -> Differences | None:
-        """A release that passes among the packages of its day was broken later, by one of them."""
+        """The differences from the failing release among its own day's packages, if that passes.
+
+        The release is then innocent: a dependency that came out later broke it.
+        """
         bisection, failing = boundary.bisection, boundary.failing
         if bisection.is_reversed or failing.setup.as_of or self.question.flaky:
             return None
@@ -161,7 +164,9 @@ class _Blame:
         is_mended = then and self.question.verdict(then) is Verdict.PASS
         return Differences(then, failing) if then and is_mended else None
 
-    def _instead(self, varied: Item, boundary: Boundary, found: list[Cause]) -> list[Cause]:
+    def _noting_if_innocent(
+        self, varied: Item, boundary: Boundary, found: list[Cause]
+    ) -> list[Cause]:
         if all(cause.change.name != varied.name for cause in found):
             self._note(
                 f"The outcome turns between {boundary.passing.label} and "
@@ -170,7 +175,7 @@ class _Blame:
         return found
 
     def _among_all(self, differences: Differences) -> Iterator[Cause]:
-        """Checked both ways: each breaks the passing side, and undoing them mends the other."""
+        """Find one cause, undo it on the failing side, and go on while that still fails."""
         search = SubsetSearch(self.tester, self.question, differences)
         rest = search.all
         while search.test(rest) is Verdict.FAIL:
@@ -182,7 +187,9 @@ class _Blame:
                 return
             rest = Items(item for item in rest if not differences.closure([item]) & undone)
         if search.test(rest) is Verdict.SKIP:
-            yield from self._hidden(differences.trials[0], search.trials[rest], search.all - rest)
+            yield from self._hidden_causes(
+                differences.trials[0], search.trials[rest], search.all - rest
+            )
 
     def _one_cause(self, search: SubsetSearch, among: Items) -> list[Cause]:
         """Packages that do not fit when mixed are walked along the calendar, where they do."""
@@ -204,9 +211,11 @@ class _Blame:
             return []
         self.tester.reporter.say(f"{why}: going by date.")
         question = replace(self.question, direction="breaks")
-        return self._past(_CALENDAR).causes(find_boundary(Bisection(self.tester, axis, question)))
+        return self._having_searched(_CALENDAR).causes(
+            find_boundary(Bisection(self.tester, axis, question))
+        )
 
-    def _hidden(self, passing: Trial, left: Trial, undone: Items) -> list[Cause]:
+    def _hidden_causes(self, passing: Trial, left: Trial, undone: Items) -> list[Cause]:
         """With the culprits undone it may fail in a new way, which the first failure had hidden."""
         if not (failure := self.question.failure_of(left)):
             self._note("Undoing the culprits alone could not be tested.")
@@ -234,7 +243,7 @@ class _Blame:
         for item in filter(subset.culprits.__contains__, changes):
             own = boundary if boundary and item == boundary.bisection.axis.varies else None
             if not own and (finer := self._narrowed(item, subset, search)):
-                for cause in self._past(item).causes(finer):
+                for cause in self._having_searched(item).causes(finer):
                     yield replace(cause, is_joint=is_joint, confidence=cause.confidence * sure)
                 continue
             sides, change = search.sides(item, subset), changes[item]
@@ -318,7 +327,7 @@ class _Blame:
         involved = packages_in(self.question.failure, failing, self.tester.runner, or_named=True)
         return not any(item.key in involved for item in differences.changes if item != varied)
 
-    def _past(self, axis: Item) -> "_Blame":
+    def _having_searched(self, axis: Item) -> "_Blame":
         return replace(self, searched=self.searched | {axis})
 
     def _note(self, text: str) -> None:

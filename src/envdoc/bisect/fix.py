@@ -27,6 +27,7 @@ from envdoc.bisect.differences import Differences, on_top
 from envdoc.bisect.tester import OutOfBudget, Step, Tester
 from envdoc.errors import EnvdocError
 from envdoc.search.verdict import Verdict
+from envdoc.trial.index.releases import Release
 from envdoc.trial.newer import last_of_each_series, newer_releases
 from envdoc.trial.outcome import Trial, Untestable
 from envdoc.trial.owners import imported_packages, packages_in
@@ -188,44 +189,41 @@ class _Search:
         culprits = [cause.change.name for cause in self.causes]
         if newest := self._newest(culprits):
             yield newest
-        for name in self._neighbours(culprits)[:_MOST_NEIGHBOURS]:
-            yield self._newest([name])
+        upgrades = filter(None, (self._newest([name]) for name in self._neighbours(culprits)))
+        yield from itertools.islice(upgrades, _MOST_NEIGHBOURS)
 
     def _neighbours(self, culprits: list[str]) -> list[str]:
-        """Those that have a newer release, and are in the traceback or else require a culprit."""
+        """The packages in the traceback, or where there is none, those that require a culprit."""
         assert self.own.environment
-        runner, environment = self.tester.runner, self.own.environment
-        failure = self.own.outcome.failure
+        runner, failure = self.tester.runner, self.own.outcome.failure
+        packages, markers = self.own.environment.packages, self.own.environment.markers
         involved = packages_in(failure, self.own, runner, or_named=True) if failure else []
         dependents = [
             name
             for name in imported_packages(self.own, runner) or ()
-            if any(
-                n.name in culprits for n in needs(environment.packages[name], environment.markers)
-            )
+            if any(need.name in culprits for need in needs(packages[name], markers))
         ]
         related = sorted(involved, key=lambda name: name not in dependents)
         related += dependents if not failure or not failure.frames else []
-        return [n for n in dict.fromkeys(related) if n not in culprits and self._newest([n])]
+        return [name for name in dict.fromkeys(related) if name not in culprits]
 
     def _newest(self, names: list[str]) -> Wishes:
         """Of those that have a newer release."""
-        assert self.own.environment
-        packages, markers = self.own.environment.packages, self.own.environment.markers
-        present = filter(None, map(packages.get, names))
-        newer = {each.name: newer_releases(each, markers, self.tester.runner) for each in present}
-        return {name: releases[-1].version for name, releases in newer.items() if releases}
+        return {name: newer[-1].version for name in names if (newer := self._newer(name))}
 
     def _nearer(self, newest: Wishes) -> Iterator[Wishes]:
         """The last release of the next series, and then of the installed major version."""
         assert self.own.environment
-        packages, markers = self.own.environment.packages, self.own.environment.markers
         for name in newest if len(newest) == 1 else ():
-            newer = newer_releases(packages[name], markers, self.tester.runner)
-            series = last_of_each_series(newer)
-            major = Version(packages[name].version).major
+            series = last_of_each_series(self._newer(name))
+            major = Version(self.own.environment.packages[name].version).major
             near = [series[0], *[each for each in series if Version(each).major == major][-1:]]
             yield from ({name: each} for each in dict.fromkeys(near) if each != newest[name])
+
+    def _newer(self, name: str) -> list[Release]:
+        assert self.own.environment
+        package, markers = self.own.environment.packages.get(name), self.own.environment.markers
+        return newer_releases(package, markers, self.tester.runner) if package else []
 
     def _misfits(self, trial: Trial, wishes: Wishes) -> Wishes:
         """The packages in this run's error, as the passing run had them."""

@@ -30,7 +30,7 @@ from envdoc.explain.clue import Clue
 from envdoc.explain.definitions import Call, Definition, changed_definitions
 from envdoc.explain.graft import graft
 from envdoc.explain.hunks import Hunks
-from envdoc.explain.module import Module, sparing_the_collector
+from envdoc.explain.module import Module, without_gc
 from envdoc.explain.release import ReleaseCode
 from envdoc.explain.statements import Change, Statements
 from envdoc.explain.suspects import change_weights, definition_clue, file_clue, raised, weights
@@ -154,7 +154,7 @@ class _Experiment:
     def _definitions(self, calls: Sequence[Call]) -> _Pieces[Definition]:
         clients = project_sources(self.cause.failing, self.tester.runner).values()
         failure = self.cause.failing.outcome.failure or self.cause.question.failure
-        with sparing_the_collector():
+        with without_gc():
             found = changed_definitions(self.failing, self.passing, calls, clients)
         _log.debug("%d pieces of code ran, and %d definitions changed", len(calls), len(found))
         return _Pieces(

@@ -20,7 +20,7 @@ from envdoc.explain import startup
 from envdoc.explain.history import Sighting
 from envdoc.explain.lookup.owners import Owner
 from envdoc.explain.lookup.sighting import Probe
-from envdoc.explain.module import Module, sparing_the_collector
+from envdoc.explain.module import Module, without_gc
 from envdoc.explain.release import ReleaseCode
 from envdoc.failure.messages import Mismatch
 from envdoc.fingerprint.collectors.packages import record_of
@@ -46,7 +46,7 @@ class Suspect(NamedTuple):
     module: str  # dotted for a part that the package imports only on demand
 
 
-@sparing_the_collector()
+@without_gc()
 def suspects(
     inventory: Inventory, *, tried: Collection[str], unmet: Collection[str]
 ) -> list[Suspect]:

@@ -14,7 +14,7 @@ Import = ast.Import | ast.ImportFrom
 
 
 @contextlib.contextmanager
-def sparing_the_collector() -> Iterator[None]:
+def without_gc() -> Iterator[None]:
     """For parsing many files. Syntax trees have no cycles, and looking for some adds a third."""
     was_enabled = gc.isenabled()
     gc.disable()

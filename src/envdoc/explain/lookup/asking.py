@@ -18,7 +18,7 @@ from envdoc.errors import EnvdocError
 from envdoc.explain.lookup.model import Answer, Inquiry
 from envdoc.explain.lookup.owners import owners, package_of
 from envdoc.explain.lookup.standard_library import in_standard_library
-from envdoc.explain.module import sparing_the_collector
+from envdoc.explain.module import without_gc
 from envdoc.fingerprint.collectors.jobs import Job
 from envdoc.trial.index.settings import IndexSettings, local_path, read_index_settings
 from envdoc.trial.setup import digest
@@ -119,7 +119,7 @@ def _search(inquiry: Inquiry, settings: IndexSettings) -> tuple[Answer | None, b
 
     deadline = time.monotonic() + _SECONDS_IN_ALL
     threading.Thread(target=work, daemon=True).start()
-    with sparing_the_collector():
+    with without_gc():
         while heard.wait(min(_SECONDS_OF_SILENCE, deadline - time.monotonic())):
             heard.clear()
             if done.is_set() or time.monotonic() > deadline:

@@ -117,7 +117,7 @@ class Channels:
         if records.unmet(swapped) <= records.unmet(start):
             return swapped
         specs = [build.spec for build in wanted]
-        specs += [] if any(build.name == "python" for build in wanted) else [_series(start)]
+        specs += [] if any(build.name == "python" for build in wanted) else [_same_python(start)]
         flavours = self._same_variants(start.keys() - {build.name for build in wanted}, start)
         return self._loosening(specs, [list(start), _roots(start)], swapped, flavours)
 
@@ -134,7 +134,7 @@ class Channels:
         bounds = self._same_variants(existing, start, day)
         bounds += [f"{name} <={start[name].version}" for name in existing if is_capped]
         names = [sorted(wanted | (importable & existing)), sorted(wanted)]
-        then = self._loosening([_series(start)], names, {}, bounds, day)
+        then = self._loosening([_same_python(start)], names, {}, bounds, day)
         return {build.name: build for build in kept} | then
 
     def matching(self, listed: Sequence[CondaPackage]) -> tuple[CondaBuilds, dict[str, str]]:
@@ -189,8 +189,10 @@ class Channels:
         bounds: list[str],
         day: datetime | None = None,
     ) -> CondaBuilds:
-        """The first that fits: with fewer `names`, as libraries get split and renamed, and then in
-        other variants, as a newer torch may insist on MKL. The accelerator never changes.
+        """Solve for `specs` and each list of `names` in turn, and at last with looser `bounds`.
+
+        Later lists are shorter, since libraries get split and renamed. The looser bounds allow
+        other variants, as a newer torch may insist on MKL, but never another accelerator.
         """
         firm = [text for text in bounds if not text.endswith("*") or _ACCELERATOR.search(text)]
         for some in names:
@@ -274,7 +276,7 @@ class Channels:
         return replace(build, url=without_login(build.url))
 
 
-def _series(builds: CondaBuilds) -> str:
+def _same_python(builds: CondaBuilds) -> str:
     return f"python {minor_of(builds['python'].version)}.*"
 
 
@@ -285,7 +287,7 @@ def _needs_of(builds: CondaBuilds) -> Iterator[tuple[str, bool]]:
 
 
 def _roots(builds: CondaBuilds) -> list[str]:
-    """What nothing else asked for, so the user did."""
+    """The packages that no other depends on, which the user must have asked for."""
     return sorted(builds.keys() - {name for name, _ in _needs_of(builds)})
 
 

@@ -35,7 +35,7 @@ def provide(builds: CondaBuilds, host: BuildHost, users_prefix: str | None) -> s
     def make() -> None:
         if files.is_intact(folder):
             return
-        if os.path.exists(folder):  # what wrote to it wrote, by the hard links, to those too
+        if os.path.exists(folder):  # a run wrote to it, and so through its hard links to these
             delete_tree(unpacked)
         host.lease.hold(unpacked, writing=True)
         for build in builds.values():  # each is evicted alone, since most serve the next prefix too

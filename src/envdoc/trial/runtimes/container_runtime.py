@@ -23,7 +23,7 @@ _HINTS = {
 
 
 class ContainerRuntime(abc.ABC):
-    """A Runtime, less what `rerun` and the two abstract methods say in the engine's own words."""
+    """A Runtime, once a subclass adds `platform`, `rerun` and the two abstract methods."""
 
     is_local = False
     store = VOLUME_STORE
