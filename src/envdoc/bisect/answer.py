@@ -21,6 +21,7 @@ from envdoc.bisect.fix_command import commands, conda_commands
 from envdoc.bisect.good_side import NeverPasses
 from envdoc.bisect.headline import headline
 from envdoc.bisect.nightly import NightlyCause
+from envdoc.bisect.recipe import recipe_for
 from envdoc.bisect.request import Request
 from envdoc.bisect.result import (
     Culprit,
@@ -59,6 +60,7 @@ def answer(
     not_varied = {**main.axis.not_varied, **result.not_varied}
     for trial in filter(None, map(main.standing, main.candidates)):
         not_varied |= trial.environment.unmatched if trial.environment else {}
+    imported = {name for run in history.runs for name in run.outcome.imported or ()}
     return structs.replace(
         result,
         confidence=math.floor(result.confidence * 1000) / 1000,
@@ -71,9 +73,16 @@ def answer(
         timeline=main.entries() if request.every else [],
         trials=list(map(question.entry, history.runs)),
         command=list(tester.runner.repro.argv),
+        recipe=recipe_for(_finest(causes), tester.runner, imported),
         logs=tester.runner.logs,
         seconds=round(tester.seconds, 1),
     )
+
+
+def _finest(causes: Sequence[Cause]) -> Cause | None:
+    """The last that is of the failure which was sought, and not of one behind it."""
+    own = [cause for cause in causes if cause.question.criterion == causes[0].question.criterion]
+    return own[-1] if own else None
 
 
 def _no_culprit(end: NoCulprit, last: Bisection) -> Result:

@@ -127,6 +127,19 @@ class Repository:
                 draft.replace(archive)
         return archive.as_uri()
 
+    def public_url(self, commit: str, name: str) -> str:
+        """What installs the commit on another machine. A local clone stands for its remote."""
+        address = self._remote() if self._is_local else self.shown
+        address = re.sub(r"^(?:ssh://)?git@([^:/]+)[:/]", r"https://\1/", address)
+        is_public = re.match(r"(?:https?|git|ssh)://", address)
+        folder = self._subdirectory(commit, name)
+        url = f"git+{without_login(address) if is_public else 'file:///YOUR-CLONE'}@{commit}"
+        return f"{url}#subdirectory={folder}" if folder else url
+
+    def _remote(self) -> str:
+        remotes = sorted(self._in_source("remote").split(), key=lambda name: name != "origin")
+        return self._in_source("remote", "get-url", remotes[0]) if remotes else ""
+
     def _subdirectory(self, commit: str, name: str) -> str:
         """In a monorepo, the folder whose project file declares this package."""
         declared = rf"""^\s*name\s*=\s*["']?{name.replace("-", "[-_.]")}["',]*\s*$"""
@@ -139,10 +152,9 @@ class Repository:
     def _fetch_history(self) -> None:
         is_shallow = self._in_source("rev-parse", "--is-shallow-repository") == "true"
         is_partial = self._in_source("config", "--get-regexp", r"remote\..*\.promisor")
-        remotes = self._in_source("remote").split() if is_shallow or is_partial else []
-        if not remotes or self._offline:
+        address = self._remote() if is_shallow or is_partial else ""
+        if not address or self._offline:
             return
-        address = self._in_source("remote", "get-url", min(remotes, key=lambda x: x != "origin"))
         self._say(f"Fetching the history that {self.shown} lacks from {without_login(address)}")
         try:
             self._fetch(address, _TAGS, _BRANCHES, deepen=True)

@@ -117,6 +117,27 @@ class Fix(Struct, kw_only=True):
     log: str | None = None
 
 
+class File(Struct):
+    name: str
+    text: str
+    is_pins: bool = False  # envdoc wrote it: the packages that both sides have
+
+
+class Steps(Struct):
+    name: str  # "good" or "bad"
+    commands: list[list[str]]
+
+
+class Recipe(Struct, kw_only=True):
+    """How to run the repro on another machine, in an empty folder."""
+
+    command: list[str]
+    files: list[File] = []
+    sides: list[Steps] = []
+    platform: str = ""
+    notes: list[str] = []  # what else it takes
+
+
 class Result(Struct, kw_only=True):
     schema: int = 1
     status: Status
@@ -137,6 +158,7 @@ class Result(Struct, kw_only=True):
     timeline: list[Entry] = []  # with `--all`
     trials: list[Entry] = []  # one for each run of the repro
     command: list[str] = []
+    recipe: Recipe | None = None
     logs: str = ""
     seconds: float = 0
 

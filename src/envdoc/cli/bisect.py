@@ -117,7 +117,7 @@ def command(
     from envdoc.bisect.request import Request
     from envdoc.cli.bisect_progress import Progress
     from envdoc.redact import Redactor
-    from envdoc.render.bisect import bisect_json, bisect_markdown, bisect_text, candidates_output
+    from envdoc.render.bisect import bisect_json, bisect_text, candidates_output
 
     own, argv = _split(list(words))
     files = [*own, *argv, *good, *bad, good_config, bad_config, "repro.py"]
@@ -155,11 +155,14 @@ def command(
             destination.write(candidates_output(pipeline.candidates(request, options, progress)))
             return
         result = pipeline.bisect(request, options, progress)
-    # Markdown is for posting. In the other formats, the commands and logs' paths must work.
-    usable = (
-        () if destination.format == "markdown" else ("rerun", "log", "logs", "outputs", "commands")
-    )
-    result = Redactor.for_this_machine().value(result, usable=usable)
+    if destination.format == "markdown":
+        from envdoc.cache import cache_folder
+        from envdoc.render.bisect_markdown import bisect_markdown, for_posting
+
+        result = for_posting(result, os.getcwd(), str(cache_folder()))
+    else:  # here the commands and the logs' paths must work
+        usable = ("rerun", "log", "logs", "outputs", "commands")
+        result = Redactor.for_this_machine().value(result, usable=usable)
     destination.write(
         {
             "text": lambda: bisect_text(result),

@@ -1,4 +1,4 @@
-"""A bisect's answer as text, Markdown and JSON. All three take a result that is redacted."""
+"""A bisect's answer as rows, text and JSON. Each takes a result that is redacted."""
 
 import re
 import shlex
@@ -12,13 +12,19 @@ import msgspec
 
 from envdoc.bisect.axes import Candidate
 from envdoc.bisect.result import Change, Culprit, Entry, Fix, Result, Side, Why, short, shown
-from envdoc.render.escape import markdown_block, markdown_prose, markdown_text, printable
-from envdoc.render.findings import findings_markdown, findings_text
+from envdoc.render.escape import markdown_block, printable
+from envdoc.render.findings import findings_text
 from envdoc.units import format_duration, format_size, plural, some
 
 _MARGIN = 14
 _MOST_SUSPECTS = 20
-_WORDS = {"pass": "pass", "fail": "FAIL", "other": "other failure", "untestable": "untestable"}
+WORDS = {"pass": "pass", "fail": "FAIL", "other": "other failure", "untestable": "untestable"}
+_LIVE = {
+    "$HOME": '"$HOME"',
+    "$PWD": '"$PWD"',
+    "{scratch}": '"$(mktemp -d)"',
+    "{uv}": '"$(command -v uv)"',
+}
 _COLOURS = {"found": 32, "inconclusive": 33, "no-change": 33}
 
 
@@ -31,7 +37,7 @@ class Row(NamedTuple):
 def bisect_text(result: Result) -> str:
     width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 100)) - _MARGIN
     lines = [f"\x1b[1;{_COLOURS[result.status]}m{printable(result.summary)}\x1b[0m"]
-    for section in _sections(result):
+    for section in sections(result):
         lines.append("")
         for title, rows in groupby(section, lambda row: row.title):
             for row in rows:
@@ -45,32 +51,13 @@ def bisect_text(result: Result) -> str:
     return "\n".join([*lines, "", findings_text(result.findings)] if result.findings else lines)
 
 
-def bisect_markdown(result: Result) -> str:
-    parts = [f"### envdoc bisect: {markdown_text(result.summary)}"]
-    for section in _sections(result):
-        for row in section:
-            title = f"- **{markdown_text(row.title)}:**" if row.title else ""
-            if row.language:
-                block = textwrap.indent(
-                    markdown_block(row.text, row.language), "  ", lambda _: True
-                )
-                parts.append(f"{title}\n{block}".lstrip("\n"))
-            else:
-                parts.append(f"{title} {_prose(row.text)}")
-    parts += ["", findings_markdown(result.findings)] if result.findings else []
-    table = ["| run | verdict | detail | log |", "|---|---|---|---|"]
-    for entry in result.trials:
-        cells = (entry.label, _WORDS[entry.verdict], _detail(entry), _file_name(entry.log))
-        table.append(f"| {' | '.join(map(markdown_text, cells))} |")
-    folded = ["", "<details><summary>Every run</summary>", "", *table, "", "</details>"]
-    return "\n".join([parts[0], "", *parts[1:], *(folded if result.trials else [])])
-
-
 def bisect_json(result: Result) -> str:
     document = msgspec.to_builtins(result)
     for culprit in document["culprits"]:
         for side in filter(None, (culprit["passing"], culprit["failing"])):
             side["rerun"] = shell_command(side["rerun"])
+    for side in document["recipe"]["sides"] if document["recipe"] else ():
+        side["commands"] = list(map(shell_command, side["commands"]))
     if fix := document["fix"]:
         fix["commands"] = list(map(shell_command, fix["commands"]))
     return msgspec.json.format(msgspec.json.encode(document)).decode()
@@ -89,26 +76,26 @@ def candidates_output(candidates: list[Candidate]) -> dict[str, Callable[[], str
 
 def entry_line(entry: Entry, word: str | None = None) -> str:
     took = f" ({format_duration(entry.seconds)})" if entry.seconds is not None else ""
-    detail = _detail(entry)
-    return f"{entry.label}: {word or _WORDS[entry.verdict]}{took}{' ' * bool(detail)}{detail}"
+    detail = detail_of(entry)
+    return f"{entry.label}: {word or WORDS[entry.verdict]}{took}{' ' * bool(detail)}{detail}"
 
 
 def shell_command(argv: Iterable[str]) -> str:
-    """Quoted for a shell, with `$HOME` left to expand and a new folder for `{scratch}`."""
-    live = {"$HOME": '"$HOME"', "{scratch}": '"$(mktemp -d)"'}
+    """Quoted for a shell, which fills in `$HOME` and the other words of `_LIVE`."""
 
     def quoted(word: str) -> str:
-        parts = filter(None, re.split(r"(\$HOME\b|\{scratch\})", word))
-        return "".join(live.get(part) or shlex.quote(part) for part in parts) or "''"
+        parts = filter(None, re.split(r"(\$HOME\b|^(?:\$PWD|\{uv\})(?=:/)|\{scratch\})", word))
+        return "".join(_LIVE.get(part) or shlex.quote(part) for part in parts) or "''"
 
     return " ".join(map(quoted, argv))
 
 
-def _sections(result: Result) -> Iterator[list[Row]]:
-    sections = [list(_culprit(culprit)) for culprit in result.culprits]
-    sections += [list(_fix(result.fix))] if result.fix else []
-    sections += [list(_failure(result)), list(_context(result)), list(_record(result))]
-    return filter(None, sections)
+def sections(result: Result, *, is_posted: bool = False) -> Iterator[list[Row]]:
+    """What `is_posted` leaves out the files that only this machine has."""
+    found = [list(_culprit(culprit)) for culprit in result.culprits]
+    found += [list(_fix(result.fix))] if result.fix else []
+    found += [list(_failure(result)), list(_context(result)), list(_record(result, is_posted))]
+    return filter(None, found)
 
 
 def _culprit(culprit: Culprit) -> Iterator[Row]:
@@ -171,18 +158,29 @@ def _failure(result: Result) -> Iterator[Row]:
 
 def _context(result: Result) -> Iterator[Row]:
     if result.companions:
-        yield Row("moved along", "; ".join(map(_change, result.companions)))
+        yield Row("moved along", some(list(map(_change, result.companions)), 40, "; "))
     for conflict in result.overridden:
         yield Row("overridden", f"{conflict.package} requires {conflict.requirement}")
     for turn in result.boundaries:
         what = "passing stops" if turn.effect == "breaks" else "passes again"
         where = f"{turn.name} {turn.after}".lstrip()
         yield Row("also seen", f"{what} at {where}, after {turn.before}: {turn.error[:200]}")
-    for (verdict, detail), group in groupby(result.skipped, lambda e: (e.verdict, e.detail or "")):
-        span = _stretch([entry.label for entry in group], most=3)
-        yield Row("skipped", f"{span}: {_WORDS[verdict]}, {detail[:300]}")
+    yield from _skipped(result.skipped)
     yield from _not_varied(result)
     yield from (Row("note", note) for note in result.notes)
+
+
+def _skipped(entries: Sequence[Entry]) -> Iterator[Row]:
+    """Neighbours whose reasons differ only in a version or a hash are told once."""
+
+    def reason(entry: Entry) -> tuple[str, str]:
+        return entry.verdict, re.sub(r"\b(?:\d+(?:\.\w+)+|[0-9a-f]{7,})", "", entry.detail or "")
+
+    for (verdict, _), group in groupby(entries, reason):
+        alike = list(group)
+        span = _stretch([entry.label for entry in alike], most=3)
+        example = "as in: " * (len({entry.detail for entry in alike}) > 1)
+        yield Row("skipped", f"{span}: {WORDS[verdict]}, {example}{(alike[0].detail or '')[:300]}")
 
 
 def _not_varied(result: Result) -> Iterator[Row]:
@@ -192,19 +190,22 @@ def _not_varied(result: Result) -> Iterator[Row]:
         yield Row("suspects", f"{name}: {result.not_varied[name]}")
     if rest := suspects[_MOST_SUSPECTS:]:
         yield Row("suspects", f"and {len(rest)} more, which `--format json` lists")
-    others = (pair for pair in result.not_varied.items() if pair[0] not in suspects)
-    yield from (Row("not varied", f"{name}: {why}") for name, why in others)
+    others: dict[str, list[str]] = {}
+    for name, why in result.not_varied.items():
+        if name not in suspects:
+            others.setdefault(why, []).append(name)
+    yield from (Row("not varied", f"{some(names, 40)}: {why}") for why, names in others.items())
 
 
-def _record(result: Result) -> Iterator[Row]:
+def _record(result: Result, is_posted: bool) -> Iterator[Row]:
     if result.timeline:
         width = max(len(entry.label) for entry in result.timeline)
         rows = [
-            f"{e.label:<{width}}{_about(e)}  {_WORDS[e.verdict]}  {_detail(e)[:60]}"
+            f"{e.label:<{width}}{_about(e)}  {WORDS[e.verdict]}  {detail_of(e)[:60]}"
             for e in result.timeline
         ]
         yield Row("timeline", "\n".join(map(str.rstrip, rows)), "text")
-    for culprit in result.culprits[-1:]:
+    for culprit in () if is_posted else result.culprits[-1:]:
         for title, side in (("rerun good", culprit.passing), ("rerun bad", culprit.failing)):
             if side:
                 yield Row(title, shell_command(side.rerun), "sh")
@@ -214,6 +215,8 @@ def _record(result: Result) -> Iterator[Row]:
     effort = f"{plural(len(result.trials), 'run')} in {format_duration(result.seconds)}"
     sure = f"{int(result.confidence * 100)}%, from " if result.status != "inconclusive" else ""
     yield Row("confidence" if sure else "effort", sure + effort)
+    if is_posted:
+        return
     names = [_file_name(entry.log) for entry in result.trials]
     yield Row(
         "logs",
@@ -243,7 +246,7 @@ def _change(change: Change | Culprit) -> str:
     return f"{name}{shown(change, change.before)} -> {shown(change, change.after)}"
 
 
-def _detail(entry: Entry) -> str:
+def detail_of(entry: Entry) -> str:
     facts = (
         entry.metric,
         entry.peak_memory and f"peak {format_size(entry.peak_memory)}",
@@ -261,10 +264,3 @@ def _brief(message: str) -> str:
 
 def _file_name(path: str | None) -> str:
     return (path or "").rpartition("/")[2]
-
-
-def _prose(text: str) -> str:
-    """Backticks stay code, a bare address stays a link, and all else is escaped."""
-    if re.fullmatch(r"https?://[\w./~%+#?=&:-]+", text):
-        return f"<{text}>"
-    return markdown_prose(text)
