@@ -127,6 +127,32 @@ def test_ctrl_c_cancels_the_jobs_and_no_file_holds_a_secret(project, start_victi
 
 @pytest.mark.slurm
 @pytest.mark.slow
+def test_the_jobs_end_though_envdoc_is_killed(project, start_victim):
+    project.write("m.toml", "axes.env.N = [1]")
+    process, job = start_victim("matrix", "m.toml")
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate(timeout=30)
+    wait_until(lambda: not slurm_says("squeue", "-h", "-j", job, "--states=running"), 20)
+
+
+@pytest.mark.slurm
+@pytest.mark.slow
+def test_a_rerun_is_isolated_and_guarded_on_a_node(slurm, project, index):
+    index.add("lib", "1.0", "ok = 1")
+    index.add("lib", "2.0")
+    project.write("last.pt", "weights")
+    project.write(
+        "repro.py", "import os, lib; os.remove('last.pt'); lib.ok; os.system('scancel 0')"
+    )
+    answer = project.bisect("lib", "1..2", "--slurm", "--pass-at=slurm")
+    command = f"srun {answer['culprits'][0]['passing']['rerun']}"
+    done = subprocess.run(command, shell=True, cwd=project.folder, capture_output=True, text=True)
+    assert (done.returncode, "about to run `scancel 0`" in done.stderr) == (0, True), done.stderr
+    assert (project.folder / "last.pt").exists()
+
+
+@pytest.mark.slurm
+@pytest.mark.slow
 def test_slurms_own_limits_are_named_and_are_no_verdict(slurm, project):
     project.write(
         "repro.py",

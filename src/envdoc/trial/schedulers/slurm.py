@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import threading
 import time
 import uuid
@@ -34,6 +35,8 @@ _NEVER_STARTS = re.compile(
 )
 _OUT_OF_MEMORY = re.compile(r"oom.kill|exceeded.* memory limit", re.IGNORECASE)
 _OURS = frozenset(("job-name", "output", "error", "chdir", "export", "array", "wrap", "requeue"))
+# Input ends when envdoc is killed outright. An sbatch may be under way then, hence the second try.
+_CANCEL_AT_END_OF_INPUT = 'read _; scancel "$1"; sleep 10; scancel "$1"'
 _NOT_SHARED = (
     "the nodes must see envdoc, your environment, the project and the cache; "
     "set ENVDOC_CACHE_DIR to a folder that they share"
@@ -105,6 +108,14 @@ class Slurm:
                 **options,
             },
         )
+        self._watchdog = subprocess.Popen(
+            ["sh", "-c", _CANCEL_AT_END_OF_INPUT, "sh", f"--name={self._name}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        )
         self._closed = threading.Event()
         self._submitting = threading.Lock()
         self._asking = threading.Lock()
@@ -145,6 +156,8 @@ class Slurm:
         with self._submitting:
             # By name, which also reaches a job whose sbatch was interrupted before it answered.
             cancelled = capture(["scancel", f"--name={self._name}"], timeout=30)
+        with self._watchdog:
+            self._watchdog.kill()
         if cancelled.returncode:
             self._say(f"Slurm did not answer. To end the jobs: scancel --name={self._name}")
         shutil.rmtree(self._folder, ignore_errors=True)
