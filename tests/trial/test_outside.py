@@ -57,6 +57,22 @@ def test_a_run_that_uploads_because_it_failed_is_no_pass(project, service):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sh", "-c", "PATH=$PWD/module:$PATH; aws s3 ls && aws s3 rm s3://b/x; exit 1"],
+        ["bash", "-c", "exec module/aws s3 rm s3://b/x"],
+        ["module/aws", "s3", "rm", "s3://b/x"],
+    ],
+)
+def test_a_program_is_stopped_however_it_is_found(project, command):
+    project.write("module/aws", '#!/bin/sh\ntest "$2" = ls').chmod(0o755)
+    matrix = f"command = {json.dumps(command)}\naxes.lib = ['1.0']"
+    assert verdicts(run_matrix(project, matrix, "--pass-at=aws")) == {"1.0": "pass"}
+    assert verdicts(run_matrix(project, matrix, "--allow=aws")) == {"1.0": "fail"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("venv", [".venv", "other"])
 def test_a_python_that_the_script_chooses_is_stopped(project, service, venv):
     project.uv("venv", "--python", sys.executable, "other")

@@ -84,6 +84,18 @@ def test_in_a_container_it_is_as_safe_and_has_the_users_input(project, service, 
 
 
 @pytest.mark.slow
+@pytest.mark.docker
+def test_it_is_safe_without_namespaces_too(project, service, docker_image):
+    good, _ = reruns(
+        project, "--pass-at=hub", "--image", docker_image, f"--env=HF_ENDPOINT={service.url}"
+    )
+    before = snapshot(project.folder)
+    done = paste(project, good.replace("--cap-add=SYS_ADMIN", ""))
+    assert (done.returncode, "about to send" in done.stderr) == (0, True), done.stderr
+    assert (service.requests, snapshot(project.folder)) == ([], before)
+
+
+@pytest.mark.slow
 def test_a_script_that_activates_the_users_environment_gets_the_trials(project):
     project.install("lib==2.0")
     good, _ = reruns(project, "--pass-at=hub")

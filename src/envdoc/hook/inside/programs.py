@@ -47,12 +47,19 @@ def start(feature: Feature, allowed: "list[str]") -> None:
 
 
 def check(feature: Feature, allowed: "list[str]", argv: "Any") -> None:
+    if found := outside_step(allowed, argv):
+        stop_job(feature, *found)
+
+
+def outside_step(allowed: "list[str]", argv: "Any") -> "tuple[str, str] | None":
+    """The service that this command would reach unasked, and the step in words."""
     words = [os.fsdecode(word) for word in argv]
     name = os.path.basename(words[0]) if words else ""
     if name in PROGRAMS and not (len(words) == 2 and words[1] in _ONLY_ASKS):
         service, reaches_out = PROGRAMS[name]
         if service not in allowed and reaches_out(words[1:]):
-            stop_job(feature, service, f"run `{' '.join([name, *words[1:]])}`")
+            return service, f"run `{' '.join([name, *words[1:]])}`"
+    return None
 
 
 def _always(words: "list[str]") -> bool:

@@ -17,12 +17,15 @@ def stop_job(feature: Feature, service: str, step: str, clients: "tuple[str, ...
     would report that as a failure of their own.
     """
     try:
-        step = step.encode(errors="replace").decode()
-        Feature("stops", feature.folder).send([service, step, _is_after_error(clients)])
+        note_stop(feature.folder, service, step, _is_after_error(clients))
         open(f"{feature.folder}/stop", "w").close()
         time.sleep(_PATIENCE_SECONDS)
     finally:
         os.kill(os.getpid(), _SIGKILL)
+
+
+def note_stop(folder: str, service: str, step: str, is_after_error: bool = False) -> None:
+    Feature("stops", folder).send([service, step.encode(errors="replace").decode(), is_after_error])
 
 
 def _is_after_error(clients: "tuple[str, ...]") -> bool:

@@ -2,18 +2,22 @@
 
 They have a Hook of their own, since they must also hold in a Python that is not the trial's, as
 when a script activates its own venv. PYTHONPATH starts them there. Shims on PATH, and functions
-in bash, show them the programs that a shell script starts.
+in bash, show them the programs that a shell script starts. Where the kernel can hold each start,
+`may_start` sees the rest too, such as one that `module load` has put on PATH.
 """
 
 from __future__ import annotations
 
+import importlib
 import os
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from typing import TypedDict
 
 from envdoc.hook import Hook
+from envdoc.trial.worker.view.writes import Start
 
 _FEATURES = ("uploads", "programs", "trackers")
 # Without `site` no other feature starts, so this does not count as one of the job's Pythons.
@@ -49,6 +53,19 @@ class Guard:
     def stop(self, _: object) -> str | None:
         """For `supervise`."""
         return "asked" if self.hook.wants_stop() else None
+
+    def may_start(self, start: Start) -> bool:
+        """For a View. If not, the reason is among the hook's records."""
+        name = os.path.basename(start.path)
+        if not self._spec or name not in self._spec["programs"] or not start.exists():
+            return True
+        if self._folder not in sys.path:  # few runs get here, so a worker does not carry this code
+            sys.path.append(self._folder)
+        programs = importlib.import_module("_envdoc_hook.programs")
+        found = programs.outside_step(self._spec["allowed"], [name, *start.arguments()])
+        if found:
+            importlib.import_module("_envdoc_hook.stopping").note_stop(self._folder, *found)
+        return not found
 
     def around(self, variables: dict[str, str], python: str) -> dict[str, str]:
         """The run's variables, with the guard in them."""

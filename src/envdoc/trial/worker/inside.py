@@ -22,7 +22,7 @@ from envdoc.cache.standalone import leases
 from envdoc.process.standalone import tree
 from envdoc.trial.worker import files
 from envdoc.trial.worker.guard import Guard, GuardSpec
-from envdoc.trial.worker.job import JobSpec, in_view, job_variables, private_caches
+from envdoc.trial.worker.job import JobSpec, guard_in, in_view, job_variables, private_caches
 from envdoc.trial.worker.redirect import RedirectSpec
 from envdoc.trial.worker.view import DOWNLOADS
 from envdoc.trial.worker.view.interface import View
@@ -123,7 +123,7 @@ def _run(folder: str, spec: JobSpec, pass_at: list[str]) -> int:
     def attempt(view: View, before_exec: Callable[[], None]) -> None:
         own = tempfile.mkdtemp(dir=folder)
         os.mkdir(f"{own}/scratch")
-        guard = Guard(own, spec["guard"])
+        guard = guard_in(view, own, spec)
         argv = [word.replace("{scratch}", f"{own}/scratch") for word in spec["argv"]]
         variables = job_variables(own, spec, guard).items()
         env = {name: value.replace("{scratch}", f"{own}/scratch") for name, value in variables}

@@ -61,6 +61,12 @@ def in_view(folder: str, spec: JobSpec, start: Start) -> Isolated:
     return isolate(job, spec["view"], start_without_mounting)
 
 
+def guard_in(view: View, folder: str, spec: JobSpec) -> Guard:
+    guard = Guard(folder, spec["guard"])
+    view.may_start = guard.may_start
+    return guard
+
+
 def job_variables(folder: str, spec: JobSpec, guard: Guard) -> dict[str, str]:
     """For one attempt, whose hooks are put in `folder`."""
     variables = guard.around(_plain_variables(folder, spec), f"{spec['environment']}/bin/python")

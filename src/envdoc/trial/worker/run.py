@@ -20,7 +20,7 @@ from envdoc.trial.worker import files
 from envdoc.trial.worker.comparing import Compared, CompareSpec, Comparing, comparing
 from envdoc.trial.worker.config import ConfigSpec, place_config
 from envdoc.trial.worker.guard import Guard
-from envdoc.trial.worker.job import JobSpec, in_view, job_variables
+from envdoc.trial.worker.job import JobSpec, guard_in, in_view, job_variables
 from envdoc.trial.worker.view import Isolated
 from envdoc.trial.worker.view.interface import View
 
@@ -84,7 +84,7 @@ def _attempt(folder: str, spec: RunSpec, view: View, before_exec: Callable[[], N
     compared = comparing(spec["compare"], spec["goal"] or {}, folder)
     features = {**hook_features(spec["goal"]), **spec["features"], **compared.features}
     hook = Hook(folder, {**features, **(stacks if may_hang else {})})
-    guard = Guard(folder, spec["guard"])
+    guard = guard_in(view, folder, spec)
     ran = _run_in(folder, spec, guard, compared, view, before_exec)
     ran["compared"] = compared.result(not ran["ended"]["stopped"] or bool(ran["reached"]["said"]))
     ran["records"] = {**guard.hook.records(), **hook.records()}

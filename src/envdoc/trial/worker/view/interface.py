@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
-from envdoc.trial.worker.view.writes import Write
+from envdoc.trial.worker.view.writes import Start, Write
 
 PSEUDO_FOLDERS = ("/proc", "/sys", "/dev")
 SHARED_MEMORY = "/dev/shm"
@@ -24,6 +24,7 @@ class View:
     kind = "real"
     place = ""  # the folder that takes its writes
     needs_watching = False  # whether `before_write` must be called; known after `enter`
+    may_start: Callable[[Start], bool] | None = None  # if it says no, the run is ended
 
     def arguments(self, argv: list[str]) -> list[str]:
         """With their paths as the run must be given them."""

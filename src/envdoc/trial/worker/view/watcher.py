@@ -6,6 +6,7 @@ import array
 import contextlib
 import json
 import os
+import signal
 import socket
 import threading
 from typing import Iterator
@@ -15,6 +16,10 @@ from envdoc.trial.worker.view import writes
 from envdoc.trial.worker.view.interface import Forbidden, View
 
 _REPORT_BYTES = 1 << 22
+
+
+class _Refused(Exception):
+    """The run is about to start a program that it may not."""
 
 
 class Watcher:
@@ -44,7 +49,7 @@ class Watcher:
         """In the run's first process. If this raises, the command is not executed."""
         try:
             report, listeners = self._view.enter(), []
-            if self._view.needs_watching:
+            if self._view.needs_watching or self._view.may_start:
                 listeners = self._watch()
         except OSError as error:
             self._theirs.sendall(json.dumps({"refusal": str(error)}).encode() + b"\n")
@@ -55,7 +60,7 @@ class Watcher:
 
     def _watch(self) -> list[int]:
         try:
-            return [writes.watch()]
+            return [writes.watch(starts_only=not self._view.needs_watching)]
         except OSError:
             if self._view.kind == "overlay":  # which keeps the files safe by itself
                 return []
@@ -74,12 +79,18 @@ class Watcher:
 
     def _listen(self, listener: int) -> None:
         try:
-            writes.listen(listener, self._ours.fileno(), self._view.before_write)
-        except Forbidden as stop:
-            self.stop = stop
+            writes.listen(listener, self._ours.fileno(), self._view.before_write, self._vet)
+        except (Forbidden, _Refused) as stop:
+            self.stop = stop if isinstance(stop, Forbidden) else None
+            for pid in tree.descendants(os.getpid()):  # or a parent would report its child's death
+                tree.send(pid, signal.SIGSTOP)
             tree.kill_descendants(os.getpid())
         finally:
             os.close(listener)
+
+    def _vet(self, start: writes.Start) -> None:
+        if self._view.may_start and not self._view.may_start(start):
+            raise _Refused
 
     def _measure(self) -> None:
         """A job may remove the file that filled the disk, so looking afterwards is not enough."""

@@ -2,7 +2,8 @@
 
 A seccomp filter holds every system call that changes a path, and tells a listener, which lets it go
 on or answers in its place. Reads are not held, and no privilege is needed. It guards against a
-job's ordinary writes, and is no barrier to a hostile one.
+job's ordinary writes, and is no barrier to a hostile one. A process has only one listener, so the
+same filter also holds the start of each program.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import os
 import select
 import stat
 import struct
+import sys
 from typing import Callable, NamedTuple
 
 from envdoc.trial.worker.view import kernel
@@ -60,6 +62,7 @@ _CALLS = {
     "fremovexattr": (199, 16, "change", "d"),
     "chdir": (80, 49, "enter", "P"),
 }
+_EXECVE = (59, 221)
 # machine: (its column above, its name to seccomp, the number of `seccomp`)
 _MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 # A filter cannot see what these would write. Their callers fall back on the calls above.
@@ -101,15 +104,37 @@ class Write(NamedTuple):
         return self.action == "open" and bool(self.flags & flag)
 
 
-def watch() -> int:
+class Start(NamedTuple):
+    """A process is about to become another program."""
+
+    pid: int
+    path: str
+    address: int  # of its arguments
+
+    def exists(self) -> bool:
+        """A search of PATH tries each folder in turn."""
+        top = "root" if self.path.startswith("/") else "cwd"
+        return os.path.isfile(f"/proc/{self.pid}/{top}/{self.path}")
+
+    def arguments(self) -> list[str]:
+        words: list[str] = []
+        with open(f"/proc/{self.pid}/mem", "rb", 0) as memory:
+            memory.seek(self.address)
+            while address := int.from_bytes(memory.read(8), sys.byteorder):
+                words.append(_text_at(self.pid, address))
+        return words[1:]
+
+
+def watch(*, starts_only: bool) -> int:
     """Filter this process and all that it starts. Returns the descriptor to `listen` on."""
     if os.uname().machine not in _MACHINES:
         raise OSError(f"writes cannot be watched on {os.uname().machine}")
-    code = _filter()
+    code = _filter(starts_only)
     instructions = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
     seccomp, flags = _MACHINES[os.uname().machine][2], _NEW_LISTENER | _SPECULATE
-    kernel.prctl(kernel.NO_NEW_PRIVILEGES, 1)
+    if not starts_only:  # that is for root, who need not give up setuid programs
+        kernel.prctl(kernel.NO_NEW_PRIVILEGES, 1)
     with contextlib.suppress(OSError):  # Linux 5.19 and later
         return kernel.call("syscall", seccomp, _SET_FILTER, flags | _UNINTERRUPTED, program)
     if tuple(int(part) for part in os.uname().release.split(".")[:2]) < (5, 5):
@@ -117,8 +142,10 @@ def watch() -> int:
     return kernel.call("syscall", seccomp, _SET_FILTER, flags, program)
 
 
-def listen(listener: int, until: int, decide: Callable[[Write], int | None]) -> None:
-    """Answer until the descriptor `until` is readable. If `decide` raises, the call stays held."""
+def listen(
+    listener: int, until: int, decide: Callable[[Write], int | None], vet: Callable[[Start], None]
+) -> None:
+    """Answer until descriptor `until` is readable. A call stays held if a callback raises."""
     calls = _calls()
     poll = select.poll()
     poll.register(listener, select.POLLIN)
@@ -130,11 +157,14 @@ def listen(listener: int, until: int, decide: Callable[[Write], int | None]) -> 
         except OSError:  # the caller has been killed
             continue
         key, pid, _, number, _, _, *arguments = _NOTICE.unpack(notice.raw)
+        answer = None
         try:
-            write = _read(pid, *calls[number], arguments)
-            answer = decide(write) if write.paths else None
-        except OSError as error:
-            answer = error.errno or errno.EIO
+            if number not in calls:
+                vet(Start(pid, _text_at(pid, arguments[0]), arguments[1]))
+            elif (write := _read(pid, *calls[number], arguments)).paths:
+                answer = decide(write)
+        except OSError as error:  # a process that hides its memory may still start programs
+            answer = (error.errno or errno.EIO) if number in calls else None
         reply = struct.pack("=QqiI", key, 0, -(answer or 0), _CONTINUE * (answer is None))
         with contextlib.suppress(OSError):
             kernel.call("ioctl", listener, _SEND, reply)
@@ -176,10 +206,10 @@ def _calls() -> dict[int, tuple[str, str]]:
     return {number: (action, words) for number, action, words in rows if number}
 
 
-def _filter() -> bytes:
+def _filter(starts_only: bool) -> bytes:
     """Classic BPF. An instruction is an operation, two relative jumps and a constant."""
     allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
-    machine = _MACHINES[os.uname().machine][1]
+    column, machine, _ = _MACHINES[os.uname().machine]
     code = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, machine), allow, (_LOAD, 0, 0, 0)]
     blocks = {number: [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)] for number in _OPAQUE.values()}
     for number, (action, words) in _calls().items():
@@ -187,6 +217,7 @@ def _filter() -> bytes:
         if action == "open" and "f" in words:
             flags = (_LOAD, 0, 0, 16 + 8 * words.index("f"))
             blocks[number] = [flags, (_IF_ANY_BIT, 0, 1, _WRITING), notify, allow]
+    blocks = {**({} if starts_only else blocks), _EXECVE[column]: [notify]}
     for number, block in blocks.items():
         code += [(_IF_EQUAL, 0, len(block), number), *block]
     return b"".join(struct.pack("=HBBI", *instruction) for instruction in [*code, allow])
