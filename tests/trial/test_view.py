@@ -137,6 +137,18 @@ def test_without_namespaces_a_path_in_a_script_leads_to_a_copy(run, spelling, di
     assert not (disk / "cache/kept/run.sh").exists()
 
 
+def test_without_namespaces_a_folder_left_in_tmpdir_leads_to_a_copy(run):
+    """As pytest's own is, by the run that failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        Path(folder, "old").write_text("kept")
+        script = 'echo "$TMPDIR"; cd "${TMPDIR:-/tmp}/$1"; cat old; rm -f old; mkdir new; ls'
+        ran = run("no namespaces", script, os.path.basename(folder))
+        link, seen = ran["output"].splitlines()
+        assert (seen, os.listdir(folder)) == ("keptnew", ["old"])
+        assert not os.path.lexists(link)
+
+
 def test_a_path_is_not_changed_to_one_that_needs_quoting(run, disk):
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)

@@ -11,7 +11,8 @@ That tree begins as little more than links to the real files:
 file by its copy, and a folder by a folder of stand-ins. A write that names a real path outright
 cannot be led elsewhere, so the run is stopped before it. It may have had that path from a script or
 config, or by resolving a stand-in. So it is started again with the mirror's path in its copies of
-those files, and with a folder of its own in the stand-in's place.
+those files, and with a folder of its own in the stand-in's place. Or it made the path from TMPDIR,
+as pytest does, and as a last resort that leads into the mirror too.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ _SMALL_FILE = 1 << 17
 class Mirror(View):
     """`shared` is as for an Overlay. In `temporary` folders, what is new is allowed and removed.
 
-    `prepared` are the real paths that earlier runs were stopped at.
+    The first of those is TMPDIR. `prepared` are the real paths that earlier runs were stopped at.
     """
 
     kind = "mirror"
@@ -71,7 +72,9 @@ class Mirror(View):
         self._copies: list[str] = []  # of the small files that the run may read paths from
         self._configs: list[str] = []
         self._respelled: dict[str, str] = {}  # a copy's text, which is no output of the run
-        private = {path: self._root + os.path.realpath(path) for path in prepared}
+        private = {
+            path: self._root + os.path.realpath(path) for path in prepared if path not in temporary
+        }
         self._new_paths = {path: new for path, new in private.items() if spelled.is_plain(new)}
         os.symlink(_MARK + "/", self._root)
         for path, real in shared.items():
@@ -82,15 +85,17 @@ class Mirror(View):
         self._open_below(self._cwd)
         for path in prepared:
             self._given(path, self._open_below)
+        self._redirected = {"TMPDIR": self._own_temporary()} if temporary[0] in prepared else {}
 
     def arguments(self, argv: list[str]) -> list[str]:
         return [self._renamed(word, self._open_below) for word in argv]
 
     def variables(self, variables: dict[str, str]) -> dict[str, str]:
-        return {
+        renamed = {
             name: value if _SEARCHED.match(name) else self._renamed(value, self._replace_folder)
             for name, value in variables.items()
         }
+        return {**renamed, **self._redirected}
 
     def config(self, text: str) -> str:
         self._configs.append(text)
@@ -141,7 +146,16 @@ class Mirror(View):
         path = spelled.nearest(real, [*self._configs, *map(spelled.text_of, originals)])
         ways = filter(None, (path, os.path.dirname(real)))
         untried = [way for way in ways if way not in self._prepared and self._can_lead(way)]
+        if is_within(real, self._temporary[:1]) and not self._redirected:
+            untried.append(self._temporary[0])
         return Unprepared(real, untried[0]) if untried else Forbidden(real)
+
+    def _own_temporary(self) -> str:
+        """A short link to the mirror's TMPDIR, since a socket's path may not be long."""
+        link = f"{self._temporary[0]}/envdoc-{os.urandom(4).hex()}"
+        os.symlink(self._reach(self._temporary[0]), link)
+        self._made.add(link)
+        return link
 
     def _can_lead(self, path: str) -> bool:
         real = os.path.realpath(path)
