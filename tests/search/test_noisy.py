@@ -27,7 +27,7 @@ def step(size, first, low, high):
 
 @pytest.mark.parametrize(
     ("size", "low", "high", "most_runs"),
-    [(64, 0, 0.3, 80), (64, 0, 0.7, 32), (16, 0.1, 0.5, 115), (64, 0, 1, 18), (2, 0, 0.5, 30)],
+    [(64, 0, 0.3, 90), (64, 0, 0.7, 36), (16, 0.1, 0.5, 115), (64, 0, 1, 18), (2, 0, 0.5, 30)],
 )
 @pytest.mark.slow
 def test_finds_a_rise(size, low, high, most_runs):
@@ -44,6 +44,13 @@ def test_finds_a_rise(size, low, high, most_runs):
 @pytest.mark.parametrize("rate", [0, 0.3, 1])
 def test_no_change_names_no_culprit(rate):
     assert {simulate([rate] * 16, seed)[0].status for seed in range(6)} == {Status.NO_CHANGE}
+
+
+def test_a_streak_of_passes_does_not_show_that_the_good_side_never_fails():
+    """All of these but the last may fail one time in ten."""
+    runs = {0: "." * 19, 1: ".fff", 2: ".", 3: ".f", 5: "f", 15: "..f"}
+    seen = [(index, FAIL if run == "f" else PASS) for index in runs for run in runs[index]]
+    assert NoisySearch(seen, [1.0] * 16).status is Status.SEARCHING
 
 
 def test_a_fall_is_no_rise_and_is_found_in_the_mirror():

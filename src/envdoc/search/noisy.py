@@ -14,7 +14,15 @@ from typing import NamedTuple
 
 from envdoc.search.ordered import NARROW, SKIP_LIMIT, Bracket
 from envdoc.search.prior import entropy, hedged
-from envdoc.search.rates import CHANGED, NO_CHANGE, UNCHANGED, Fit, Tally, fit, probabilities
+from envdoc.search.rates import (
+    CHANGED_IF_FLAKY,
+    NO_CHANGE,
+    UNCHANGED,
+    Fit,
+    Tally,
+    fit,
+    probabilities,
+)
 from envdoc.search.verdict import Verdict
 
 Observations = Sequence[tuple[int, Verdict]]
@@ -233,7 +241,7 @@ def _boundaries(
         if before in tallies or not boundaries:
             left += tallies.get(before, Tally())
             right = Tally(total.fails - left.fails, total.passes - left.passes)
-            fits = fit(CHANGED, left, right), fit(CHANGED, right, left)
+            fits = fit(CHANGED_IF_FLAKY, left, right), fit(CHANGED_IF_FLAKY, right, left)
         boundaries.append(_Boundary(before, after, *fits))
     return boundaries
 

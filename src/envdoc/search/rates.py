@@ -47,14 +47,21 @@ def _normalised(weights: dict[tuple[float, float], float]) -> list[Rates]:
     return [Rates(*pair, log(weight / total)) for pair, weight in weights.items()]
 
 
-CHANGED = _normalised(
-    {
-        (low, high): _LOW[low] * _HIGH[high]
-        for low in _LOW
-        for high in _HIGH
-        if high / (1 - high) >= _LEAST_RISE * low / (1 - low)
-    }
-)
+def _rises(lows: dict[float, float]) -> list[Rates]:
+    return _normalised(
+        {
+            (low, high): lows[low] * _HIGH[high]
+            for low in lows
+            for high in _HIGH
+            if high / (1 - high) >= _LEAST_RISE * low / (1 - low)
+        }
+    )
+
+
+CHANGED = _rises(_LOW)
+# Once a repro is known to be flaky, its good side may well fail too. A search that expected it not
+# to would take a good candidate's long run of passes, and its neighbour's failures, for the rise.
+CHANGED_IF_FLAKY = _rises({**_LOW, _NEVER: 20})
 UNCHANGED = _normalised(
     {(rate, rate): weight for rate, weight in {**_HIGH, **_AT_EXTREMES}.items()}
 )
