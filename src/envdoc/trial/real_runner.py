@@ -33,7 +33,7 @@ from envdoc.trial.outside import Consent
 from envdoc.trial.repro import Repro
 from envdoc.trial.rerun import variable_options
 from envdoc.trial.run_specs import RunSpecs
-from envdoc.trial.runtimes.container import Mount, NoSuchImage, mounts_for
+from envdoc.trial.runtimes.container import Mount, UnusableImage, mounts_for
 from envdoc.trial.runtimes.gpus import Gpus, renumber
 from envdoc.trial.runtimes.interface import Engine, Runtime
 from envdoc.trial.runtimes.local import Local
@@ -247,7 +247,7 @@ class RealRunner:
     def on_image(self, setup: Setup, image: str) -> Setup:
         try:
             self._environments.host(image)
-        except NoSuchImage as error:
+        except UnusableImage as error:
             raise Untestable(str(error)) from None
         return replace(setup, image=image)
 

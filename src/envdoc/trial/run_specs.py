@@ -113,7 +113,7 @@ def _hook_features(setup: Setup, environment: Environment, builder: Builder) -> 
     """What the hook must watch for, so that a run is known to have tested this very Setup."""
     ours = [f"{builder.host.store}/{part}/" for part in ("environments", "packages")]
     under_test = {**_modules_under_test(setup, environment, builder), "folders": ours}
-    features: dict[str, Any] = {"imports": {}, "shadowed": under_test}
+    features: dict[str, Any] = {"imports": {}, "exits": {}, "shadowed": under_test}
     if setup.traced:
         features["calls"] = {"modules": list(setup.traced)}
     if "torch" in environment.installed and "torch" in builder.base.packages:

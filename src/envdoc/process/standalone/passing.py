@@ -72,7 +72,7 @@ def hook_features(goal: Goal | None) -> dict[str, dict[str, object]]:
     if goal is None:
         return {}
     line = {FAILING_LINE: dict(goal["failing_line"])} if "failing_line" in goal else {}
-    return {CHECKPOINTS: {}, "exits": {}, **line}
+    return {CHECKPOINTS: {}, **line}
 
 
 def gauges_for(milestone: Milestone, gauges: dict[str, Gauge]) -> list[Gauge]:

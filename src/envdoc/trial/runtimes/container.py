@@ -16,7 +16,11 @@ from envdoc.trial.runtimes.gpus import MASKS
 _HOST_ONLY = re.compile(r"PYTHON(?!HASHSEED|WARNINGS)|LD_|CONDA_|NVIDIA_|LANG|LC_|.*_VERSION$")
 
 
-class NoSuchImage(EnvdocError):
+class UnusableImage(EnvdocError):
+    """The fault is the image's own, so another tag may do."""
+
+
+class NoSuchImage(UnusableImage):
     pass
 
 

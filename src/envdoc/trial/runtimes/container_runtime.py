@@ -8,7 +8,7 @@ from envdoc.cache import hold
 from envdoc.cache.standalone.evidence import VOLUME_STORE
 from envdoc.errors import EnvdocError
 from envdoc.process.channel import Channel
-from envdoc.trial.runtimes.container import Mount, NoSuchImage
+from envdoc.trial.runtimes.container import Mount, UnusableImage
 from envdoc.trial.runtimes.gpus import Gpus, masks
 from envdoc.trial.runtimes.interface import start_worker
 from envdoc.trial.worker import guest
@@ -47,11 +47,11 @@ class ContainerRuntime(abc.ABC):
             if not re.search(rf"{python}\W.*not found", str(error)):
                 hints = (hint for sign, hint in _HINTS.items() if re.search(sign, str(error)))
                 message = f"cannot work in `{self._name}`: {error}"
-                fault = NoSuchImage if re.search(_TOO_OLD, str(error)) else EnvdocError
+                fault = UnusableImage if re.search(_TOO_OLD, str(error)) else EnvdocError
                 raise fault(message, hint=next(hints, None)) from None
             if python == "python":
                 message = f"the image `{self._name}` has no `python3` or `python` on its PATH"
-                raise NoSuchImage(message) from None
+                raise UnusableImage(message) from None
             self.python = "python"
             return self.open(gpus, for_run=for_run)
         if absent:
