@@ -52,6 +52,7 @@ _MOST_MIXTURES = 60  # of one kind of piece; by then the releases are too unlike
 _MOST_MISFITS = 20  # of those, that fail in some other way before any passes, unless `--why` asks
 _MOST_BLAMED = 3
 _OFFER = "`--why` finds the change by experiment, which takes about ten more runs."
+_CUT_SHORT = "An experiment ran out of time. `--why` lets it go on, within any `--budget`."
 _NOT_PYTHON = "compiled code, data, metadata or a dependency"
 
 
@@ -82,7 +83,7 @@ def prove(tester: Tester, cause: Cause, *, is_asked: bool) -> Proof | None:
     try:
         proof = _Experiment(tester, cause, mixtures, failing, passing, is_asked).proof()
     except OutOfTime:
-        proof = Proof("The budget ran out before the change was found." if is_asked else _OFFER)
+        proof = Proof("The budget ran out before the change was found." if is_asked else _CUT_SHORT)
     except (Disagreement, Stale):
         proof = Proof("Repeats of an experiment disagreed, so it proves nothing.")
     except EnvdocError as error:  # the culprit is sure whatever comes of this

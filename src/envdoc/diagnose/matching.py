@@ -113,9 +113,10 @@ def finding_of(rule: Rule, matches: list[Match], evidence: Evidence) -> Finding:
 
 def bisect_advice(package: str, evidence: Evidence) -> str:
     version = evidence.versions.get(package, "").partition("+")[0]
+    span = f" ..{version}" if version else ""
     return (
         "If this once worked, find the release that broke it: "
-        f"`envdoc bisect {package} ..{version} -- YOUR_COMMAND`."
+        f"`envdoc bisect {package}{span} -- YOUR_COMMAND`."
     )
 
 

@@ -38,7 +38,7 @@ def no_known_cause(failure: Failure | None, evidence: Evidence, quotes: list[str
             fix="Look at the scheduler's record of the job, and at the logs of its other nodes.",
         )
     lines = [clip(failure.summary, 500)]
-    own = [frame for frame in failure.frames if not frame.package]
+    own = [frame for frame in failure.frames if not (frame.package or frame.is_standard)]
     for frame in dict.fromkeys([*failure.frames[-1:], *own[-1:]]):
         lines.append(f"in {frame.function}, {frame.path}:{frame.line}")
     lines += [clip(line, 500) for line in quotes]

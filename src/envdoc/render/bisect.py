@@ -12,6 +12,7 @@ import msgspec
 
 from envdoc.bisect.axes import Candidate
 from envdoc.bisect.result import Change, Culprit, Entry, Fix, Result, Side, Why, short, shown
+from envdoc.failure.digest import clip
 from envdoc.render.escape import markdown_block, printable
 from envdoc.render.findings import findings_text
 from envdoc.units import format_duration, format_size, plural, some
@@ -252,7 +253,7 @@ def detail_of(entry: Entry) -> str:
         entry.peak_memory and f"peak {format_size(entry.peak_memory)}",
         entry.detail and _brief(entry.detail),
     )
-    return ", ".join(map(str, filter(None, facts)))[:200]
+    return clip(", ".join(map(str, filter(None, facts))), 200)
 
 
 def _brief(message: str) -> str:
