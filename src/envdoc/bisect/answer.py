@@ -118,6 +118,7 @@ def _fix(remedy: Remedy, runner: Runner, failed: Sequence[Outcome]) -> Fix | Non
         return None
     setup = remedy.passing.setup
     owner = None if setup.image and setup.base == "own" else runner.user
+    needed = remedy.wheels(remedy.lacked_by(runner.user))
     tried = how_far(remedy.passing.outcome, furthest([remedy.broken.outcome, *failed]))
     return Fix(
         install=install,
@@ -125,7 +126,7 @@ def _fix(remedy: Remedy, runner: Runner, failed: Sequence[Outcome]) -> Fix | Non
         conda=[build.spec for build in builds],
         commands=[
             *conda_commands(builds, dropped, runner.user),
-            *commands(remedy.wheels(install), remedy.wheels(uninstall), owner),
+            *commands(remedy.wheels(install), remedy.wheels(uninstall), owner, needed),
         ],
         tried=tried if owner else f"{tried}; make this change in the image",
         log=remedy.passing.outcome.log,

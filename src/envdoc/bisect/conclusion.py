@@ -15,7 +15,7 @@ from envdoc.bisect.commit import causes_at, find_commit
 from envdoc.bisect.criteria import Question
 from envdoc.bisect.delays import rule_out_delay
 from envdoc.bisect.ends import read_ends, read_timeline
-from envdoc.bisect.good_side import find_good_side
+from envdoc.bisect.good_side import find_good_side, learn_the_failure
 from envdoc.bisect.headline import headline, subject
 from envdoc.bisect.nightly import find_nightly
 from envdoc.bisect.no_pass import look_further
@@ -63,7 +63,8 @@ def _conclude(start: Bisection, request: Request) -> Conclusion:
     try:
         try:
             if isinstance(start.axis, Now):
-                asked = [start := find_good_side(start)]
+                asked = [replace(start, question=learn_the_failure(start))]
+                asked = [start := find_good_side(asked[0])]
             else:
                 asked.append((read_timeline if request.every else read_ends)(start))
             while isinstance(step := _causes_or_else(asked[-1], start), Bisection):

@@ -26,11 +26,14 @@ from envdoc.bisect.delays import mends
 from envdoc.bisect.differences import Differences, on_top
 from envdoc.bisect.tester import OutOfBudget, Step, Tester
 from envdoc.errors import EnvdocError
+from envdoc.fingerprint.inventory import Inventory
 from envdoc.search.verdict import Verdict
+from envdoc.trial.build.base import pin_of
+from envdoc.trial.build.torch_builds import is_irreplaceable
 from envdoc.trial.index.releases import Release
 from envdoc.trial.newer import last_of_each_series, newer_releases
 from envdoc.trial.outcome import Trial, Untestable
-from envdoc.trial.owners import imported_packages, packages_in
+from envdoc.trial.owners import imported_by_project, imported_packages, packages_in
 from envdoc.trial.requirements import name_of, needs, parse_version
 from envdoc.trial.setup import CondaBuild, Setup, as_requirement, is_url
 
@@ -57,6 +60,12 @@ class Remedy:
         # Nothing need go that the failing side merely brought along.
         gone = set(self.passing.setup.removed) & bad.pins.keys()
         return [as_requirement(name, good.pins[name]) for name in sorted(moved)], sorted(gone)
+
+    def lacked_by(self, user: Inventory) -> list[str]:
+        """What was installed for the passing run, and is not in the user's environment."""
+        assert self.passing.environment
+        own, had = {p.name: pin_of(p) for p in user.packages}, self.passing.environment.installed
+        return [as_requirement(name, pin) for name, pin in had.items() if own.get(name) != pin]
 
     def conda_changes(self) -> tuple[list[CondaBuild], list[str]]:
         """The same of conda's builds, where the trials were made of them."""
@@ -177,12 +186,19 @@ class _Search:
         wishes = {
             cause.change.name: _version(cause.passing, cause.change.name) for cause in self.causes
         }
+        reasons: list[str] = []
         for _ in range(0 if "python" in wishes else 1 + _MOST_ADDITIONS):
-            if not (trial := self._try(wishes)) or self._passes(trial):
+            if not (trial := self._try(wishes)):
+                break
+            if self._passes(trial):
+                for reason in reasons:
+                    self.tester.history.add_note(reason)
                 return trial
             if not (misfits := self._misfits(trial, wishes)):
                 break
             wishes = {**wishes, **misfits}
+            error = self.causes[0].question.entry(trial).detail
+            reasons.append(f"The fix also takes back {', '.join(misfits)}, to get past {error}")
         return None
 
     def _forwards(self) -> Iterator[Wishes]:
@@ -226,11 +242,23 @@ class _Search:
         return newer_releases(package, markers, self.tester.runner) if package else []
 
     def _misfits(self, trial: Trial, wishes: Wishes) -> Wishes:
-        """The packages in this run's error, as the passing run had them."""
-        failure, good = trial.outcome.failure, self.causes[0].passing
-        involved = packages_in(failure, trial, self.tester.runner, or_named=True) if failure else []
-        versions = {name: _version(good, name) for name in involved if name not in wishes}
-        return {name: old for name, old in versions.items() if old != _version(trial, name)}
+        """The packages in this run's error, as the passing run had them.
+
+        A call that no longer fits leaves no frame in its package. So where the error points to
+        none, they are those that the project imports.
+        """
+        failure, good, runner = trial.outcome.failure, self.causes[0].passing, self.tester.runner
+        if not (failure and trial.environment):
+            return {}
+
+        def put_back(names: list[str]) -> Wishes:
+            versions = {name: _version(good, name) for name in names if name not in wishes}
+            return {name: old for name, old in versions.items() if old != _version(trial, name)}
+
+        packages = trial.environment.packages
+        return put_back(packages_in(failure, trial, runner, or_named=True)) or put_back(
+            [n for n in imported_by_project(trial, runner) if not is_irreplaceable(packages[n])]
+        )
 
     def _try(self, wishes: Wishes) -> Trial | None:
         label = ", ".join(f"{name} {version or 'absent'}" for name, version in wishes.items())

@@ -31,10 +31,15 @@ def conda_commands(
 
 
 def commands(
-    install: Sequence[str], uninstall: Sequence[str], user: Inventory | None
+    install: Sequence[str], uninstall: Sequence[str], user: Inventory | None, needed: Sequence[str]
 ) -> list[list[str]]:
-    """For wheels. With no `user` they are for an image, and must not name this machine's Python."""
+    """For wheels. With no `user` they are for an image, and must not name this machine's Python.
+
+    `needed` is all that the passing run had and the user lacks, for a tool that is not to resolve.
+    """
     adding, removing = _installer(user) if user else (["pip", "install"], ["pip", "uninstall"])
+    if install and "--no-deps" in adding:
+        install = sorted({*install, *needed})
     return [[*tool, *words] for tool, words in ((removing, uninstall), (adding, install)) if words]
 
 
@@ -50,10 +55,22 @@ def _installer(user: Inventory) -> tuple[list[str], list[str]]:
     elif counts["uv"] > counts["pip"] or "pip" not in installers:
         place = [] if is_active else ["--python", python]
         adding, removing = ["uv", "pip", "install", *place], ["uv", "pip", "uninstall", *place]
+        adding += ["--no-deps"] if _inherits_packages(user) else []
     else:
         pip = ["pip"] if is_active else [python, "-m", "pip"]
         adding, removing = [*pip, "install"], [*pip, "uninstall"]
     return adding, removing
+
+
+def _inherits_packages(user: Inventory) -> bool:
+    """uv sees only the venv's own, so it would put the index's torch over a conda or vendor one."""
+    prefix = os.path.join(os.path.realpath(user.python.prefix or os.sep), "")
+    places = {
+        os.path.dirname(p.metadata_path)
+        for p in user.packages
+        if p.metadata_path and not p.editable
+    }
+    return any(not os.path.realpath(place).startswith(prefix) for place in places)
 
 
 def _is_uv_project(prefix: str) -> bool:

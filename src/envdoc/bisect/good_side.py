@@ -15,7 +15,7 @@ from envdoc.bisect.ends import check_it_was_used, read_ends
 from envdoc.bisect.leads import Case, Lead, leads, own_code
 from envdoc.bisect.originals import check_rebuilds
 from envdoc.bisect.result import NoCulprit
-from envdoc.bisect.tester import Step, Tester
+from envdoc.bisect.tester import OutOfBudget, Step, Tester
 from envdoc.errors import EnvdocError
 from envdoc.search.rates import RUNS_TO_SEE
 from envdoc.search.verdict import Verdict
@@ -32,9 +32,25 @@ class NeverPasses(NoCulprit):
 
 def find_good_side(start: Bisection) -> Bisection:
     """A good side and the user's own, with the Question that they put. Raises NoCulprit."""
-    assert isinstance(start.axis, Now)
-    tester, question = start.tester, _learn_the_failure(start)
     tried: dict[Lead, Trial] = {}
+    try:
+        return _follow_leads(start, tried)
+    except (OutOfBudget, NeverPasses) as end:
+        if isinstance(end, OutOfBudget) and tried:
+            start.tester.history.add_note(str(_never_passes(start.question, tried)))
+        unbuilt = [t for lead, t in tried.items() if not (t.outcome.ran or lead.varies)]
+        if unbuilt:
+            labels = some([trial.label for trial in unbuilt], 4, "; ")
+            start.tester.history.add_note(
+                f"Not ruled out, for want of an install: {labels}. "
+                f"For the first: {unbuilt[0].outcome.reason}"
+            )
+        raise
+
+
+def _follow_leads(start: Bisection, tried: dict[Lead, Trial]) -> Bisection:
+    assert isinstance(start.axis, Now)
+    tester, question = start.tester, start.question
     case = Case(start.axis.start, start.trial(0), question, tried, partial(_remark, start))
     for lead in leads(case):
         if all(lead.reason != earlier.reason for earlier in tried):
@@ -54,7 +70,7 @@ def _remark(start: Bisection, fact: str, since: datetime | None) -> None:
     start.tester.history.add_note(f"{fact} {code}" if code else fact)
 
 
-def _learn_the_failure(start: Bisection) -> Question:
+def learn_the_failure(start: Bisection) -> Question:
     """If the failure is a difference from the good side, it is not known until there is one."""
     tester, question = start.tester, start.question
     if start.visit(0, step=Step(question, runs_left=_RUNS_LEFT)) is Verdict.SKIP:

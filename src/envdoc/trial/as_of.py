@@ -1,7 +1,6 @@
 """A Setup among the packages of an earlier day."""
 
 import contextlib
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -12,7 +11,7 @@ from envdoc.errors import EnvdocError
 from envdoc.fingerprint.model import Package
 from envdoc.trial.build.torch_builds import is_irreplaceable
 from envdoc.trial.outcome import Trial, Untestable
-from envdoc.trial.owners import imported_packages, owners, packages_in, project_sources
+from envdoc.trial.owners import imported_by_project, imported_packages, packages_in
 from envdoc.trial.requirements import exact_pins, is_met, name_of, needs, with_needs
 from envdoc.trial.runner import Runner
 from envdoc.trial.setup import Setup
@@ -109,16 +108,8 @@ def _needs(packages: Iterable[Package], runner: Runner) -> set[str]:
 def _wanted(like: Sequence[Trial], runner: Runner) -> set[str]:
     """What the project's own code imports, and what the last run missed."""
     first, last = like[0], like[-1]
-    code = "\n".join(project_sources(first, runner).values())
-    lines = re.findall(r"(?m)^\s*(?:from (\w+)|import ([\w., ]+))", code)
-    words = {
-        part.split(".")[0].split()[0]
-        for line in lines
-        for part in "".join(line).split(",")
-        if part.strip()
-    }
     missed = set()
     if last.environment and last.outcome.failure:
         named = packages_in(replace(last.outcome.failure, frames=()), first, runner, or_named=True)
         missed = set(named) - last.environment.packages.keys()
-    return missed.union(owners(words, first, runner))
+    return missed.union(imported_by_project(first, runner))

@@ -38,6 +38,14 @@ def imported_packages(trial: Trial, runner: Runner) -> list[str] | None:
     return None if modules is None else owners(modules, trial, runner)
 
 
+def imported_by_project(trial: Trial, runner: Runner) -> list[str]:
+    """The packages that the project's own code names, whether or not the run got that far."""
+    code = "\n".join(project_sources(trial, runner).values())
+    lines = re.findall(r"(?m)^\s*(?:from (\w+)|import ([\w., ]+))", code)
+    parts = (part.strip() for line in lines for part in "".join(line).split(","))
+    return owners({re.split(r"[. ]", part)[0] for part in parts if part}, trial, runner)
+
+
 def suspicion(failure: Failure, trials: Sequence[Trial], runner: Runner) -> Callable[[str], float]:
     """A package's odds: high in the traceback, and low if none of the trials imported it.
 

@@ -1,6 +1,8 @@
 """Leads that need no record: the environment, stepped back, or at last forwards."""
 
 import contextlib
+import itertools
+import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
@@ -29,16 +31,19 @@ _MOST_NAMED = 3  # packages whose wheels are searched for the name in the error
 _MOST_RETRIES = 2  # of one day, as each run shows more of what the job imports
 _MOST_HALVINGS = 3  # between a day that fails alike and one that is too old to work at all
 _CLOSE = timedelta(7)
+_REMOVED_IN = re.compile(r"(?i)\b(?:removed|dropped|no longer)\b[^.\d]{0,60}?\bv?(\d+(?:\.\d+)+)")
 
 
 def before_the_name_changed(case: Case) -> Iterator[Lead]:
-    """The releases' files may show where the error's name came or went, which saves every step."""
+    """The releases' files, or the error itself, may say where it changed. That saves every step."""
     base = case.start.base
     for name in _involved(case)[:_MOST_NAMED]:
-        if turn := _where_the_name_changed(case, name):
+        shown = _where_the_name_changed(case, name)
+        if turn := shown or _where_the_error_says(case, name):
             old, new = turn
             pinned = replace(base, pins=base.pins | {name: old.version})
-            reason = f"The name in the error changed in {name} {new.version}."
+            source = "The name in the error changed in" if shown else "The error speaks of"
+            reason = f"{source} {name} {new.version}."
             yield (lead := Lead(f"{name} {old.version}", partial(replace, pinned), reason))
             if case.verdict(lead) is Verdict.SKIP and old.as_of:
                 label = f"{lead.label} with dependencies of {old.as_of:%Y-%m-%d}"
@@ -58,6 +63,15 @@ def _where_the_name_changed(case: Case, name: str) -> tuple[Release, Release] | 
         if marker and turn and files and marker.rules_out(files):
             return listed[turn - 1], listed[turn]
     return None
+
+
+def _where_the_error_says(case: Case, name: str) -> tuple[Release, Release] | None:
+    """As in "`x` has been removed in v2.0", where `name` has such a release."""
+    failure = case.now.outcome.failure
+    said = failure and _REMOVED_IN.search(failure.message)
+    listed = _up_to_installed(case, name) if said else []
+    pairs = itertools.pairwise(listed)
+    return next((p for p in pairs if said and Version(p[1].version) == Version(said[1])), None)
 
 
 def earlier_days(case: Case) -> Iterator[Lead]:

@@ -5,12 +5,16 @@ import re
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
+from packaging.version import Version
+
 from envdoc.trial.build.installer import Installer
 from envdoc.trial.build.uv import dated
 from envdoc.trial.outcome import Untestable
+from envdoc.trial.requirements import name_of
 
 _NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
 _YANKED = re.compile(r"([\w.-]+==[\w.!+]+) was yanked")
+_SOME_YANKED = re.compile(r"([\w.-]+)(?:[<>=!]\S*)?\s+(?:was|were) yanked")
 
 
 class Concessions:
@@ -20,8 +24,8 @@ class Concessions:
         only releases with a wheel, up to the first to come after that day
         any release, so that it is built after all
 
-    And a yanked release is let in where another requires exactly it, as pip would. uv takes one
-    only if it is named.
+    And a yanked release is let in where another requires exactly it, as pip would, or where it was
+    the newest on the Setup's day and was yanked since. uv takes one only if it is named.
     """
 
     def __init__(self, installer: Installer, as_of: datetime | None, pins: Collection[str]) -> None:
@@ -43,7 +47,7 @@ class Concessions:
     def give_way(self, refusal: Untestable) -> bool:
         """False if nothing here would help. Raises Untestable for a hopeless build."""
         exact = (pin for pin in _YANKED.findall(refusal.log) if f"depends on {pin}" in refusal.log)
-        if yanked := sorted(set(exact).difference(self.constraints)):
+        if yanked := sorted(set(exact).difference(self.constraints)) or self._yanked_since(refusal):
             self.constraints += yanked
             return True
         lacking = self._wheels_only.intersection(_NO_WHEEL.findall(refusal.log))
@@ -53,6 +57,17 @@ class Concessions:
             self._builds.refuse_hopeless(lacking)
             self._wheels_only -= lacking
         return bool(lacking)
+
+    def _yanked_since(self, refusal: Untestable) -> list[str]:
+        if not (day := self._as_of):
+            return []
+        named = {*self._pins, *map(name_of, self.constraints)}
+        pins = []
+        for name in sorted(set(_SOME_YANKED.findall(refusal.log)) - named):
+            then = [each for each in self._builds.releases(name) if each.date and each.date <= day]
+            final = [each for each in then if not Version(each.version).is_prerelease]
+            pins += [f"{name}=={each.version}" for each in final[-1:] if each.yanked]
+        return pins
 
     def _had_no_wheel(self, name: str) -> bool:
         if self._as_of is None:
