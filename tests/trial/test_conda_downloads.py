@@ -1,6 +1,7 @@
 """conda's packages from a channel on loopback, which may be slow or stand still."""
 
 import functools
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -10,8 +11,9 @@ import pytest
 from support.conda import Channel
 
 from envdoc.errors import EnvdocError
-from envdoc.trial.conda import channels, downloads
+from envdoc.trial.conda import channels, downloads, solver
 from envdoc.trial.conda.prefix import install
+from envdoc.trial.index.settings import read_index_settings
 
 pytestmark = pytest.mark.slow
 
@@ -72,3 +74,12 @@ def test_a_download_that_stands_still_is_an_error(server, tmp_path, silent_on, p
     server.silent_on, server.pause = silent_on, pause
     with pytest.raises(EnvdocError, match=f"conda's {what} has stood still"):
         fetch(tmp_path)
+
+
+@pytest.mark.network
+def test_without_the_extra_the_solver_is_fetched(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVDOC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(solver, "_is_installed", lambda: False)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    solver.require(read_index_settings())
+    assert list(tmp_path.glob("packages/*/rattler/__init__.py"))
