@@ -143,6 +143,13 @@ def test_each_way_to_be_stuck(node, fault, id, words):
 
 
 @pytest.mark.slow
+def test_a_rank_that_is_killed_before_the_first_look(node):
+    found = node("pass", first="os.environ['RANK'] == '1' and os.kill(os.getpid(), 9); ").stalled()
+    assert found["ranks"] == [1]
+    assert "rank 1 has died" in found["title"]
+
+
+@pytest.mark.slow
 def test_where_memory_may_not_be_read_a_signal_shows_who_holds_the_gil(node):
     # Without the right to trace, nothing can read a process that is not dumpable.
     fault = "torch.ctypes.CDLL(None).prctl(4, 0); [torch.ctypes.PyDLL(None).pause() for _ in 'ab']"

@@ -74,10 +74,14 @@ def _ranks(sightings: list[Sighting]) -> list[Member]:
         return [Member(each.sighting) for each in joined]
     members = {each.rank: each for each in joined}
     for sighting in sightings:
-        rank, size = (sighting.variables.get(name) or "" for name in ("RANK", "WORLD_SIZE"))
-        if rank.isdecimal() and size.isdecimal() and not is_launcher(sighting.stack):
-            members.setdefault(int(rank), Member(sighting, int(rank), int(size)))
+        if (place := rank_and_size(sighting.variables)) and not is_launcher(sighting.stack):
+            members.setdefault(place[0], Member(sighting, *place))
     return sorted(members.values(), key=lambda each: each.rank or 0)
+
+
+def rank_and_size(variables: dict[str, str | None]) -> tuple[int, int] | None:
+    rank, size = (variables.get(name) or "" for name in ("RANK", "WORLD_SIZE"))
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
 
 
 def _joined(sighting: Sighting) -> Member | None:

@@ -9,7 +9,7 @@ import psutil
 from envdoc.stall.model import RENDEZVOUS, SOME_COLLECTIVE, Process, Stall
 from envdoc.stall.stacks import read_faulthandler
 from envdoc.stall.waits import Waits
-from envdoc.watch.stalls.census import Member, census
+from envdoc.watch.stalls.census import Member, census, rank_and_size
 from envdoc.watch.stalls.inside import Detail, Inside
 from envdoc.watch.stalls.progress import Trace
 from envdoc.watch.stalls.sightings import Sighting, hear, living, read_variables
@@ -35,6 +35,9 @@ class Observer:
         self._root, self._inside, self._ended, self._thorough = root, inside, ended, thorough
         self._traces: dict[int, Trace] = {}
         self._ranks: dict[int, Member] = {}  # the latest process that had each
+        # Killed before they were seen to join. A rank's own children look the same, so these count
+        # only for a rank of which nothing else is known.
+        self._killed: dict[int, Member] = {}
 
     def look(self, detail: Detail = "", *, quiet: bool) -> Look | None:
         """Unless the job is `quiet`, only what its processes say themselves is taken."""
@@ -97,11 +100,13 @@ class Observer:
             if before and before.sighting.pid != member.sighting.pid:
                 # A restart, or the script's next job. The old ranks are no part of it.
                 self._ranks = {r: m for r, m in self._ranks.items() if m.sighting.pid not in known}
-                known = set()
+                known, self._killed = set(), {}
             self._ranks[member.rank] = member
+        sizes = {each.world_size for each in members}
+        killed = {rank: each for rank, each in self._killed.items() if each.world_size in sizes}
         return [
             Member(Sighting(m.sighting.pid, answer=m.sighting.answer), m.rank, m.world_size)
-            for m in self._ranks.values()
+            for m in (killed | self._ranks).values()
             if m.sighting.pid not in alive
         ]
 
@@ -114,6 +119,8 @@ class Observer:
             if pid not in alive and not (alive and psutil.pid_exists(pid)):
                 if (answer := self._inside.answer(pid)) and answer.rank:
                     found.append(Member(Sighting(pid, answer=answer), *answer.rank))
+                elif answer and not answer.exited and (place := rank_and_size(answer.variables)):
+                    self._killed[place[0]] = Member(Sighting(pid, answer=answer), *place)
                 self._inside.forget(pid)
         return found
 
