@@ -17,8 +17,8 @@ _CACHE = re.compile(
     r"|TORCH_EXTENSIONS_DIR|MIOPEN_USER_DB_PATH|PYTHONPYCACHEPREFIX"
 )
 _SEARCH_PATH = re.compile(
-    r"(?:(?:LD_)?LIBRARY_|C)?PATH|(?:CUDA|CUDNN|NCCL|ROCM|HIP|ONEAPI|CMPLR|CCL|I_MPI)_(?:HOME|PATH|ROOT)"
-    r"|MKLROOT|TBBROOT"
+    r"(?:(?:LD_)?LIBRARY_|C|(?:CUDA|CUDNN|ROCM|HIP|ASCEND_\w+)_)?PATH|\w+(?:_HOME|ROOT)"
+    r"|NVIDIA_CTK_LIBCUDA_DIR"
 )
 # Below /proc is the current folder, and below /net and /afs are other people's servers.
 _FOLDER = re.compile(
@@ -27,8 +27,14 @@ _FOLDER = re.compile(
 )
 # Only an administrator or an installed package puts files here.
 _INSTALLED = re.compile(
-    r"\$PREFIX(?:/.*)?|(?:(?:/usr(?:/local)?)?/(?:s?bin|lib(?:32|64)?|include)"
-    r"|/(?:usr/local|opt)/(?:cuda|nvidia|rocm|intel|conda|hpcx|amazon|mpi|ucx)(?:-[\d.]+)?)(?:/.*)?"
+    r"\$PREFIX(?:/.*)?|(?:(?:/usr(?:/local)?)?/(?:s?bin|lib(?:32|64)?|include|games)|/snap/bin"
+    r"|/(?:usr/local|opt)/(?:cuda|nvidia|rocm|intel|Ascend|conda|hpcx|amazon|mpi|ucx)"
+    r"(?:-[\d.]+)?)(?:/.*)?"
+)
+# Where a user's own tools install themselves, and nobody unpacks an attachment.
+_TOOLS = re.compile(
+    r"\$HOME/(?:bin|\.(?!cache)[\w-]+|(?:ana|mini|micro)(?:conda|forge|mamba)\d?)"
+    r"(?:/(?:s?bin|condabin|shims|lib)|(?P<deeper>/.*))?"
 )
 _USUAL_CACHE = re.compile(r"\$HOME/\.(?:cache|triton|nv|keras)(?:/[^/]+){0,2}/?")
 _USUAL_SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
@@ -69,10 +75,10 @@ def is_harmless(name: str, value: str) -> bool:
     """
     if not is_ml_variable(name) or _SAFEGUARD.search(name):
         return False
-    if _SEARCH_PATH.fullmatch(name):
-        return all(_is_installed(name, folder) for folder in value.split(":"))
     if _CACHE.fullmatch(name) and _FOLDER.fullmatch(value):
         return _is_clean_cache(name, value)
+    if _SEARCH_PATH.fullmatch(name):
+        return all(_is_installed(name, folder) for folder in value.split(":"))
     for names, values in _KNOWN.items():
         if re.fullmatch(names, name):
             return bool(re.fullmatch(values, value, re.ASCII))
@@ -80,16 +86,22 @@ def is_harmless(name: str, value: str) -> bool:
 
 
 def _is_installed(name: str, folder: str) -> bool:
-    """One that is missing today is not safe: the report's attachment may be unpacked there."""
-    return bool(
-        _FOLDER.fullmatch(folder) and (_INSTALLED.fullmatch(folder) or _is_own(name, folder))
-    )
+    """Being missing today is not enough: the report's attachment may be unpacked there."""
+    if not _FOLDER.fullmatch(folder):
+        return False
+    tool = _TOOLS.fullmatch(folder)
+    is_tool = tool and (not tool["deeper"] or _is_empty(folder))
+    return bool(is_tool or _INSTALLED.fullmatch(folder) or _is_own(name, folder))
 
 
 def _is_clean_cache(name: str, folder: str) -> bool:
     is_usual = folder in _USUAL_SCRATCH if "TMPDIR" in name else _USUAL_CACHE.fullmatch(folder)
-    if is_usual or folder.startswith("$PREFIX") or _is_own(name, folder):
-        return True
+    return bool(
+        is_usual or folder.startswith("$PREFIX") or _is_own(name, folder) or _is_empty(folder)
+    )
+
+
+def _is_empty(folder: str) -> bool:
     try:
         return not any(Path(expand_placeholders(folder, prefix="")).iterdir())
     except OSError as error:
