@@ -99,6 +99,10 @@ def test_no_such_image(demo, project, engine):
     )
     assert done.returncode == 2
     assert "there is no image" in done.stderr
+    words = ("--runtime", engine.name, "--image", "127.0.0.1:1/none", "--offline")
+    done = project.envdoc("bisect", "demo", "1..1", *words)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "none is pulled offline" in done.stderr
 
 
 def test_no_engine(demo, project, tmp_path):

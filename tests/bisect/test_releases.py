@@ -337,3 +337,16 @@ def test_a_later_dependency_is_narrowed_past_the_day_that_passes(index, project)
     for version, code in (("1.1", "def step(): pass"), ("1.2", ""), ("1.3", "")):
         index.add("lib", version, code)
     assert culprits(project.bisect("demo", "1..1")) == ["lib 1.1 -> 1.2"]
+
+
+def test_no_public_namesake_gets_past_a_flat_index(index, project):
+    index.add("helper", "1.0")
+    index.add("demo", "1.0", "import helper", requires=["helper"])
+    index.add("demo", "1.1", "import helper\nhelper.gone", requires=["helper"])
+    index.save(project.folder / "private")
+    index.add("helper", "9.0", "gone = 1")
+    index.add("demo", "1.2")
+    project.write("uv.toml", '[[index]]\nurl = "private"\nformat = "flat"')
+    project.write("repro.py", "import demo")
+    answer = project.bisect("demo", "1..1", env={"UV_NO_CONFIG": "0"})
+    assert culprits(answer) == ["demo 1.0 -> 1.1"]

@@ -62,11 +62,8 @@ def test_uvs_relative_paths_hold_in_a_subfolder(tmp_path, monkeypatch):
     assert read_index_settings().folders == [str(tmp_path / "simple"), str(tmp_path / "wheels")]
 
 
-@pytest.mark.parametrize("is_default", ["true", "false"])
-def test_a_flat_index_is_a_folder_of_files(tmp_path, is_default):
-    (tmp_path / "uv.toml").write_text(
-        f'[[index]]\nurl = "."\nformat = "flat"\ndefault = {is_default}'
-    )
-    settings = read_index_settings()
-    assert (settings.find_links, settings.extra) == ((tmp_path.as_uri(),), ())
-    assert settings.no_index == (is_default == "true")
+def test_a_requirements_file_takes_its_index_s_login_from_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOGIN", "me:word")
+    (tmp_path / "r.txt").write_text("-i https://${LOGIN}@index.example/${UNSET}")
+    (wanted := Wanted()).add_file(tmp_path / "r.txt")
+    assert wanted.index_options == [("-i", "https://me:word@index.example/${UNSET}")]

@@ -131,6 +131,7 @@ def _notes(tried: Tried) -> Iterable[str]:
     yield from tried.trial.outcome.stop_notes
     environment, wrote = tried.trial.environment, tried.trial.outcome.wrote
     if environment:
+        yield from environment.notes
         for conflict in environment.conflicts:
             yield f"{conflict.package} requires {conflict.requirement}, which was overridden"
         for name, why in environment.unmatched.items():

@@ -33,7 +33,7 @@ from envdoc.trial.outside import Consent
 from envdoc.trial.repro import Repro
 from envdoc.trial.rerun import variable_options
 from envdoc.trial.run_specs import RunSpecs
-from envdoc.trial.runtimes.container import Mount, UnusableImage, mounts_for
+from envdoc.trial.runtimes.container import Mount, NoSuchImage, UnusableImage, mounts_for
 from envdoc.trial.runtimes.gpus import Gpus, renumber
 from envdoc.trial.runtimes.interface import Engine, Runtime
 from envdoc.trial.runtimes.local import Local
@@ -307,6 +307,8 @@ class RealRunner:
     def _open_host(self, image: str | None) -> BuildHost:
         if image is None:
             return BuildHost(Local(), self.index)
+        if self.index.offline and not self.engine(image).has(image):
+            raise NoSuchImage(f"there is no image `{image}` here, and none is pulled offline")
         prefix = self.user.python.prefix or ""
         mounts = mounts_for(self._specs.projects, prefix, self.index.folders, self._settings.mounts)
         outputs = str(self._outputs.folder)

@@ -19,6 +19,7 @@ from envdoc.fingerprint.source import MAX_SIZE, open_text
 _SCRIPT_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _OPTION = re.compile(r"(-[a-z]|--[\w-]+)[\s=]*(.*)")
 _INDEX_OPTIONS = {"-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index"}
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")  # the one form that pip expands
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -57,7 +58,8 @@ class Wanted:
             elif option[1] in ("-e", "--editable"):
                 self.add(option[2])
             elif option[1] in _INDEX_OPTIONS:
-                self.index_options.append((option[1], option[2]))
+                value = _VARIABLE.sub(lambda name: os.environ.get(name[1]) or name[0], option[2])
+                self.index_options.append((option[1], value))
 
     def add_script(self, path: Path) -> None:
         """Inline script metadata (PEP 723)."""

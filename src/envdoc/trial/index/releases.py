@@ -65,7 +65,7 @@ def list_releases(name: str, settings: IndexSettings) -> list[Release]:
     """Oldest version first. Yanked ones are kept: they are often the culprit."""
     files = [file for source in settings.find_links for file in _listed(name, source, settings)]
     for index in [] if settings.no_index else [*settings.extra, settings.default]:
-        found = _listed(name, index, settings, is_index=True)
+        found = _listed(name, index, settings, is_index=index not in settings.flat)
         files += found
         if found and settings.first_index_wins:
             break

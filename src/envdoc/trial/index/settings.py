@@ -33,6 +33,7 @@ class IndexSettings:
     first_index_wins: bool = True  # uv's rule; pip's is the best version of any index
     pips_extra: tuple[str, ...] = ()  # those of `extra` that pip's rules apply to
     ignored_codes: dict[str, list[int]] = field(default_factory=dict)  # by index, as uv has it
+    flat: tuple[str, ...] = ()  # indexes that are one page or folder of files
     insecure_hosts: tuple[str, ...] = ()
     ca_bundle: str | None = None
     uv_cache: str | None = None
@@ -113,10 +114,12 @@ class IndexSettings:
     def uv_config(self) -> tuple[str, dict[str, str]]:
         """A uv.toml, if one is needed, and the variables to go with it, which hold the logins.
 
-        Only a file can tell uv which statuses to pass over, and it must then list the indexes.
+        Only a file can tell uv which statuses to pass over, or that an index is flat. It must then
+        list all the indexes.
         """
         indexes = [] if self.no_index else [*self.extra, *filter(None, [self.default])]
-        if not (self.first_index_wins and any(map(self.lacking_codes, indexes))):
+        has_codes = self.first_index_wins and any(map(self.lacking_codes, indexes))
+        if not (has_codes or set(self.flat) & set(indexes)):
             return "", self.uv_variables()
         lines, variables = [], dict(self.variables)
         for number, index in enumerate(indexes):
@@ -124,6 +127,7 @@ class IndexSettings:
                 "name": f"index{number}",
                 "url": without_login(index),
                 "default": number == len(self.extra),
+                "format": "flat" if index in self.flat else "simple",
                 "ignore-error-codes": sorted(self.lacking_codes(index)),
             }
             lines += ["[[index]]", *(f"{key} = {json.dumps(x)}" for key, x in table.items())]
@@ -157,6 +161,7 @@ def read_index_settings(prefix: str | None = None) -> IndexSettings:
         no_index=bool(uv.get("no-index")) or pip.get("no-index", "").lower() in _TRUE,
         offline=bool(uv.get("offline")) or env.get("UV_OFFLINE", "").lower() in _TRUE,
         ignored_codes={url: table.get("ignore-error-codes", []) for url, table in tables.items()},
+        flat=tuple(url for url, table in tables.items() if table.get("format") == "flat"),
         insecure_hosts=(
             *env.get("UV_INSECURE_HOST", "").split(),
             *uv.get("allow-insecure-host", ()),
@@ -256,20 +261,7 @@ def _uv_table(path: Path) -> dict[str, Any]:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise EnvdocError(f"cannot read uv's settings in `{path}`: {error}") from None
     table = table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
-    return _flat_as_links(_anchored(table | table.get("pip", {}), path.parent))
-
-
-def _flat_as_links(table: dict[str, Any]) -> dict[str, Any]:
-    """An index of the format "flat" is one page or folder of files, as `find-links` takes."""
-    indexes = [each for each in table.get("index", ()) if not each.get("explicit")]
-    if not (flat := [each for each in indexes if each.get("format") == "flat"]):
-        return table
-    others = [each for each in indexes if each not in flat]
-    links = [*table.get("find-links", ()), *(each["url"] for each in flat)]
-    if any(each.get("default") for each in flat):  # then the public index is not to be asked
-        table = table | {"no-index": table.get("no-index") or not others}
-        others[-1:] = [each | {"default": True} for each in others[-1:]]
-    return table | {"index": others, "find-links": links}
+    return _anchored(table | table.get("pip", {}), path.parent)
 
 
 def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
