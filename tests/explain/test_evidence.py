@@ -32,6 +32,12 @@ BREAKS = {
         "from kit import unpad",
         "`unpad` was removed from kit/a.py",
     ),
+    "left behind in a stub": (
+        {"kit/__init__.py": "from ._fast import unpad", "kit/_fast.pyi": "def unpad(mask): ..."},
+        {"kit/__init__.py": "", "kit/_fast.pyi": "def unpad(mask): ..."},
+        "from kit import unpad",
+        "`unpad` was removed from kit/__init__.py",
+    ),
     "renamed": (
         {"kit/a.py": UNPAD},
         {"kit/a.py": UNPAD.replace("unpad", "strip")},

@@ -160,7 +160,8 @@ def new_home(
 
     among = _close_by(origin, old, new)[:most_files] if most_files else None
     homes = list(islice(new.defining(origin.name, variables=True, among=among), 50))
-    stayed = (module for module in homes if module.path == origin.module.path)
+    # A stub may go on listing what its compiled module has lost.
+    stayed = (each for each in homes if each.path == origin.module.path and not each.is_stub)
     moved = (module for module in homes if not had_it(module.path) and is_it(module))
     home = next(stayed, None) or next(moved, None)
     return home if home and home.path != was.module.path else None
