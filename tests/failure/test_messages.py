@@ -1,7 +1,7 @@
 import pytest
 
 from envdoc.failure.messages import Mismatch, mismatch_in, names_in
-from envdoc.failure.model import Failure
+from envdoc.failure.model import Failure, Frame
 
 MISMATCHES = {
     "ModuleNotFoundError: No module named 'a.b'": ("module", "", "a.b"),
@@ -44,3 +44,24 @@ def test_a_message_says_what_lacks_which_name(line, said):
 )
 def test_a_name_that_no_python_file_lacks_is_no_mismatch(line):
     assert (mismatch_in(failure(line)), names_in(*line.split(": ", 1))) == (None, ("x",))
+
+
+@pytest.mark.parametrize(
+    ("call", "owner"),
+    [
+        ("print(metrics.error(y, f(x), squared=False), flush=True)", "error"),
+        ("loss = Error(squared=False)", "Error.__init__"),
+        ("a(squared=1) + b(squared=2)", None),
+        ("error(y, **options)", None),
+        ("error(", None),
+    ],
+)
+def test_the_call_names_the_function_where_a_decorator_does_not(call, owner):
+    frames = (
+        Frame("train.py", 1, "<module>", call),
+        Frame("/v/site-packages/lib/checks.py", 1, "wrapper", "signature.bind(*args, **kwargs)"),
+        Frame("/usr/lib/python3.11/inspect.py", 1, "_bind", "raise TypeError("),
+    )
+    message = "got an unexpected keyword argument 'squared'"
+    found = mismatch_in(Failure(kind="exception", type="TypeError", message=message, frames=frames))
+    assert found == (owner and Mismatch("keyword", owner, "squared"))

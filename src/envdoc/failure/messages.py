@@ -1,5 +1,7 @@
 """What an exception's message says that outlasts its wording."""
 
+import ast
+import contextlib
 import re
 from typing import Literal, NamedTuple
 
@@ -121,6 +123,8 @@ def mismatch_in(failure: Failure) -> Mismatch | None:
     """None unless the message says what lacks which name, or which function refused a call."""
     kind, said = _read(failure.message[:1000], (*_WORDINGS.get(failure.type, ()), *_LOADING))
     owner = said.get("owner", "")
+    if kind == "keyword" and not owner:
+        owner = _called_with(said["name"], failure)
     if not kind or not (owner or kind == "module"):
         return None
     if owner == "__init__" and failure.frames:
@@ -129,6 +133,19 @@ def mismatch_in(failure: Failure) -> Mismatch | None:
         owner = f"{called[1]}.__init__" if called else owner
     name = next(iter(_names(said)), "")
     return Mismatch(kind, "numpy" if owner == "np" else owner, name, int(said.get("given", 0)))
+
+
+def _called_with(keyword: str, failure: Failure) -> str:
+    """A decorator that checks arguments with `inspect` names no function, but the call shows it."""
+    is_inspects = failure.frames and failure.frames[-1].is_standard
+    for frame in reversed(failure.frames) if is_inspects else ():
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            calls = (n for n in ast.walk(ast.parse(frame.code[:500])) if isinstance(n, ast.Call))
+            passing = [c.func for c in calls if any(k.arg == keyword for k in c.keywords)]
+            if len(passing) == 1:
+                name = getattr(passing[0], "id", "") or getattr(passing[0], "attr", "")
+                return f"{name}.__init__" if name[:1].isupper() else name
+    return ""
 
 
 def _first_line(message: str) -> str:
