@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.fake_runner import CRASH, PASS, FakeRunner, bisect
@@ -54,6 +55,14 @@ def test_a_day_whose_releases_were_yanked_since_is_still_tried(index, project):
     answer = project.bisect("train.py")
     assert culprits(answer) == ["lib 1.0 -> 2.0"]
     assert "untestable" not in [trial["verdict"] for trial in answer["trials"]]
+
+
+def test_the_answer_can_be_posted_without_a_second_search(demo, project):
+    demo("..xx")
+    done = project.envdoc("bisect", "demo", "1..1")
+    saved = Path(done.stderr.partition("Ready to post: ")[2].strip()).read_text()
+    assert saved.startswith("### envdoc bisect: demo 1.2 broke it.")
+    assert str(project.cache) not in saved
 
 
 def failing(message):

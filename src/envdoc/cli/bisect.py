@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envdoc.cli.parameters import (
     PATH,
@@ -18,10 +19,14 @@ from envdoc.cli.parameters import (
     subcommand,
     yes_option,
 )
-from envdoc.cli.shared import Destination
+from envdoc.cli.shared import Destination, say
 from envdoc.cli.trial_options import FAILURE, takes_trial_options
 from envdoc.errors import EnvdocError, refuse_on_windows
+from envdoc.files import replace_file
 from envdoc.trial.options import TrialOptions
+
+if TYPE_CHECKING:
+    from envdoc.bisect.result import Result
 
 _COMMAND_STARTS = "\0"  # no real argument can hold it
 
@@ -116,8 +121,7 @@ def command(
     from envdoc.bisect import pipeline
     from envdoc.bisect.request import Request
     from envdoc.cli.bisect_progress import Progress
-    from envdoc.redact import Redactor
-    from envdoc.render.bisect import bisect_json, bisect_text, candidates_output
+    from envdoc.render.bisect import candidates_output
 
     own, argv = _split(list(words))
     files = [*own, *argv, *good, *bad, good_config, bad_config, "repro.py"]
@@ -155,22 +159,35 @@ def command(
             destination.write(candidates_output(pipeline.candidates(request, options, progress)))
             return
         result = pipeline.bisect(request, options, progress)
-    if destination.format == "markdown":
-        from envdoc.cache import cache_folder
-        from envdoc.render.bisect_markdown import bisect_markdown, for_posting
+    _give(result, destination)
+    raise SystemExit(result.status != "found")
 
-        result = for_posting(result, os.getcwd(), str(cache_folder()))
-    else:  # here the commands and the logs' paths must work
-        usable = ("rerun", "log", "logs", "outputs", "commands")
-        result = Redactor.for_this_machine().value(result, usable=usable)
+
+def _give(result: "Result", destination: Destination) -> None:
+    from envdoc.cache import cache_folder
+    from envdoc.redact import Redactor
+    from envdoc.render.bisect import bisect_json, bisect_text
+    from envdoc.render.bisect_markdown import bisect_markdown, for_posting
+
+    def markdown() -> str:
+        return bisect_markdown(for_posting(result, os.getcwd(), str(cache_folder())))
+
+    usable = ("rerun", "log", "logs", "outputs", "commands")  # these must work on this machine
+    own = Redactor.for_this_machine().value(result, usable=usable)
+    if destination.path:
+        say(own.summary)
     destination.write(
         {
-            "text": lambda: bisect_text(result),
-            "markdown": lambda: bisect_markdown(result),
-            "json": lambda: bisect_json(result),
+            "text": lambda: bisect_text(own),
+            "markdown": markdown,
+            "json": lambda: bisect_json(own),
         }
     )
-    raise SystemExit(result.status != "found")
+    # A finished search is never reused, so posting its answer would take all its runs again.
+    if result.logs and result.status == "found" and destination.format == "text":
+        with contextlib.suppress(OSError):
+            replace_file(path := Path(result.logs, "answer.md"), markdown().encode())
+            say(f"Ready to post: {path}")
 
 
 def _is_script(word: str, words: list[str]) -> bool:
