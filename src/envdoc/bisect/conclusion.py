@@ -31,6 +31,10 @@ from envdoc.trial.outcome import Trial
 _log = logging.getLogger(__name__)
 
 
+class Unfinished(NoCulprit):
+    """The budget ran out, so nothing else is to be started."""
+
+
 @dataclass(frozen=True)
 class Conclusion:
     asked: Sequence[Bisection]  # from the one given to the one that settled it
@@ -76,7 +80,7 @@ def _conclude(start: Bisection, request: Request) -> Conclusion:
         for cause in found:
             _run_afresh(start.tester, cause.question, (cause.failing, cause.passing))
     except OutOfBudget as stop:
-        return Conclusion(asked, NoCulprit("inconclusive", str(stop), suspects=stop.suspects))
+        return Conclusion(asked, Unfinished("inconclusive", str(stop), suspects=stop.suspects))
     found = [c for cause in found for c in (cause, *_beyond_release(cause, start.tester, request))]
     return Conclusion(asked, found)
 

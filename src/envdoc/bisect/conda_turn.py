@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from envdoc.bisect.axes import Axis, Start, conda
 from envdoc.bisect.cause import Cause
-from envdoc.bisect.conclusion import Conclusion
+from envdoc.bisect.conclusion import Conclusion, Unfinished
 from envdoc.errors import EnvdocError
 from envdoc.trial.outcome import Untestable
 
@@ -13,6 +13,8 @@ def reconsidered(
     first: Conclusion, start: Start, conclude: Callable[[Axis], Conclusion]
 ) -> Conclusion:
     """The better of the `first` Conclusion, and one that `conclude` reaches in conda's builds."""
+    if isinstance(first.found, Unfinished):
+        return first
     tester = first.main.tester
     was_condas = any(run.setup.conda for run in tester.history.runs)
     if was_condas or (first.causes and not any(map(_may_be_its_libraries, first.causes))):

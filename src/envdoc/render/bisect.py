@@ -168,7 +168,7 @@ def _context(result: Result) -> Iterator[Row]:
         yield Row("also seen", f"{what} at {where}, after {turn.before}: {turn.error[:200]}")
     yield from _skipped(result.skipped)
     yield from _not_varied(result)
-    yield from (Row("note", note) for note in result.notes)
+    yield from (Row("note", _brief(note)) for note in result.notes)
 
 
 def _skipped(entries: Sequence[Entry]) -> Iterator[Row]:
