@@ -255,6 +255,21 @@ def test_what_replaced_a_name(index, error, old, new, successor):
     assert f"Change the code to use `{successor}`." in first(error, {"tool": "2.0"}).fix
 
 
+def test_a_function_whose_decorator_refuses_the_keyword(index):
+    exports = {"__init__": "", "checks": "", "scores/__init__": "from ._fit import rmse"}
+    old, new = ({**exports, "scores/_fit": f"def rmse({x}): pass"} for x in ("y, squared", "y"))
+    publish(index, "kit", old, new)
+    log = traceback(
+        "TypeError: got an unexpected keyword argument 'squared'",
+        ("train.py", "<module>", "rmse(y, squared=False)"),
+        (f"{SITE}/kit/checks.py", "wrapper", "signature.bind(*args, **kwargs)"),
+        ("/env/lib/python3.11/inspect.py", "bind", "return self._bind(args, kwargs)"),
+    )
+    finding = first(log)
+    assert "kit 2.0" in finding.title
+    assert "used in train.py:1" in finding.evidence
+
+
 def test_a_decorator_that_lists_keywords_is_quoted_without_the_list(index):
     old = """
     class SFTTrainer:

@@ -46,6 +46,7 @@ class Inquiry(Struct, frozen=True, kw_only=True):
         for frame in reversed(self.failure.frames):
             is_wrapper = is_call and _PASSES_ON.search(frame.code) and callee not in frame.code
             is_hook = frame.function in _HOOKS or frame.path.startswith("<frozen")
+            is_hook |= is_call and frame.is_standard and frame.path.endswith("inspect.py")
             if not (is_hook or (is_wrapper and f"{self.mismatch.name}=" not in frame.code)):
                 return frame
         return None

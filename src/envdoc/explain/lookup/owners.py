@@ -105,7 +105,7 @@ def owners(inquiry: Inquiry) -> list[Owner]:
     if "<" in owner or head in vars(sys.modules["builtins"]) or head in ("NoneType", "__init__"):
         return []
     namesakes = sorted(_namesakes(inquiry), key=lambda each: not is_evident(each.package, inquiry))
-    return [*_spelt_out(inquiry), *namesakes, *_bases(inquiry)]
+    return [*_spelt_out(inquiry), *namesakes, *_decorators(inquiry), *_bases(inquiry)]
 
 
 def _is_own_module(inquiry: Inquiry) -> bool:
@@ -127,6 +127,14 @@ def _spelt_out(inquiry: Inquiry) -> Iterator[Owner]:
         module = _ALIASES.get(shown[1], shown[1]) + shown[2]
         if package := distribution(module, inquiry):
             yield Owner(package, module, owner, "named")
+
+
+def _decorators(inquiry: Inquiry) -> Iterator[Owner]:
+    """A wrapper that had `inspect` check the call most likely wraps its own package's function."""
+    frames = inquiry.failure.frames
+    wrapper = next((frame for frame in reversed(frames) if not frame.is_standard), None)
+    if wrapper and wrapper is not frames[-1] and (package := package_of(wrapper, inquiry)):
+        yield Owner(package, wrapper.package or "", inquiry.mismatch.owner, "namesake")
 
 
 def _namesakes(inquiry: Inquiry) -> Iterator[Owner]:

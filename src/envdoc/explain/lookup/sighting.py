@@ -22,6 +22,8 @@ from envdoc.failure.model import Frame
 
 HAS, TOLERATES, LACKS, NO_OWNER, UNREAD = Sighting
 _MOST_NAMESAKES = 6  # files read in search of a class
+_MOST_SUBPACKAGES = 50
+_SUBPACKAGE = r"\w+/[a-z]\w*/__init__\.py"
 
 
 class Seen(NamedTuple):
@@ -124,6 +126,10 @@ class Probe:
         sources = (path for path in release.paths if path.endswith(".py") and likeness(path))
         ranked = sorted(sources, key=lambda path: (-likeness(path), "/modeling_" not in path, path))
         yield from release.defining(head, among=ranked[:_MOST_NAMESAKES])
+        # A function's name seldom hints at its file, but a subpackage will export it.
+        if head.islower() and self.frames and not self.homes:
+            exports = sorted(p for p in release.paths if re.fullmatch(_SUBPACKAGE, p))
+            yield from map(release.file, exports[:_MOST_SUBPACKAGES])
 
     def _member(self, release: ReleaseCode, owner: Place) -> Seen:
         name, home = self.mismatch.name, owner.module.name
