@@ -88,3 +88,14 @@ def test_a_search_that_runs_out_of_budget_says_what_it_ruled_out(monkeypatch):
     assert result.summary == "The budget of 60 s ran out."
     assert [trial.verdict for trial in result.trials] == ["fail", "fail", "other"]
     assert "It fails in the same way with the packages of" in str(result.notes)
+
+
+def test_a_budget_that_ends_during_the_repeats_leaves_the_likely_culprit(monkeypatch):
+    outcomes = [PASS, CRASH]
+    monkeypatch.setattr(
+        "envdoc.bisect.tester.Tester.seconds", property(lambda _: 99 * (not outcomes))
+    )
+    runner = FakeRunner(lambda _: outcomes.pop(), {"demo": ["1", "2"]})
+    result = bisect(runner, package="demo", span="1..2", budget="1m")
+    assert (result.status, result.culprits) == ("inconclusive", [])
+    assert "Likely, but not yet confirmed by repeats: demo 2 broke it." in result.notes

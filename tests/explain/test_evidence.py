@@ -283,6 +283,15 @@ def test_a_hint_survives_a_reworded_error(tmp_path):
     assert marker.looks_failing(InMemory({"kit/a.py": code.format("templates")}))
 
 
+def test_the_raise_that_is_shown_is_the_one_that_was_reached(releases):
+    check = "    if kind == {0}:\n        raise ValueError(\n            '{1}'\n        )\n"
+    checks = "".join(check.format(n, f"kind{n} " * 3) for n in range(12))
+    sites = releases({"kit/a.py": "def f(kind): pass"}, {"kit/a.py": f"def f(kind):\n{checks}"})
+    failure = failure_of(sites[1], "import kit.a\nkit.a.f(9)")
+    (clue,) = explain(*sites, failure=failure, clients={})
+    assert "kind9" in clue.diff
+
+
 def test_a_fix_is_told_forwards(releases):
     passing, failing, repro, _ = BREAKS["raise"]
     before, after = releases(failing, passing)

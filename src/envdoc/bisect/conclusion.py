@@ -125,7 +125,11 @@ def _confirmed(tester: Tester, causes: list[Cause], share: float = 1) -> list[Ca
         step = Step(cause.question, list(map(subject, causes)))
         return replace(cause, confidence=confirm(tester, step, pair, wanted, explained=explained))
 
-    sure = list(map(confirmed, causes))
+    try:
+        sure = list(map(confirmed, causes))
+    except OutOfBudget:
+        tester.history.add_note(f"Likely, but not yet confirmed by repeats: {headline(causes)}")
+        raise
     for cause in sure:
         rule_out_delay(tester, cause)
     return sure

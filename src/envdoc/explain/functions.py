@@ -120,7 +120,8 @@ def raise_change(
     verb = "no longer raises" if fixed else "now raises"
     where = f"`{failing.name}` in " if failing.name else ""
     summary = f"{where}{short_path(failing.module.path)} {verb} this `{last_name(statement.exc)}`"
-    focus = failing.module.lines[statement.lineno - 1].strip()
+    # Its first line may be no more than `raise ValueError(`, as its neighbours' are.
+    focus = min(map(str.strip, failing.module.code(statement)), key=failing.module.text.count)
     return Clue(summary, failing.module.path, short_diff(sides[0], sides[1], focus))
 
 
