@@ -117,7 +117,7 @@ def test_a_job_that_never_ends_is_stopped_in_experiments_too(why):
 def test_a_flaky_failure_is_not_mended_by_one_pass(why, counter):
     repro = f"import demo\nassert {counter.number} % 3 == 0 or demo.loss() == 1"
     reason = why(OLD + GOOD, NEW + BAD, "--flaky", repro=repro)
-    assert (reason["proved"], summaries(reason)) == (True, ["`scale` in demo/__init__.py changed"])
+    assert (reason["proved"], summaries(reason)) == (True, ["`scale` changed in demo/__init__.py"])
     assert sum(trial["verdict"] == "pass" for trial in reason["trials"]) > 4
 
 

@@ -162,6 +162,12 @@ class Result(Struct, kw_only=True):
     logs: str = ""
     seconds: float = 0
 
+    @property
+    def not_secret(self) -> set[str]:
+        """At the start of a wheel's path, a commit's hash looks like an index's token."""
+        commits = [each for each in self.culprits if each.kind == "commit"]
+        return {str(at) for each in commits for at in (each.before, each.after, *each.suspects)}
+
 
 class NoCulprit(Exception):
     """The search is over, and names nothing."""

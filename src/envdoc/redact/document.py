@@ -35,12 +35,14 @@ class Document:
         names: list[Span] | None,
         folders: Mapping[str | None, str],
         usable: Collection[str],
+        not_secret: Collection[str],
     ) -> None:
         self._secrets = secrets
         self._hides_names = names is not None
         self._names = list(names or ())
         self._folders = folders
         self._usable = usable
+        self._not_secret = not_secret
         self._packages: set[str] = set()
         self._read: dict[tuple[str, Slot], tuple[str, list[Span]]] = {}
         self._numbers: dict[str, dict[str, int]] = {HOST: {}, FOLDER: {}}
@@ -50,7 +52,7 @@ class Document:
             return text
         plain = _COLOUR.sub("", text) if "[" in text else text
         plain = with_placeholders(plain, self._folders)
-        spans = list(_secrets(plain, slot))
+        spans = [span for span in _secrets(plain, slot) if span.name not in self._not_secret]
         for span in spans:
             self._secrets |= parts_of(span.name)
         if self._hides_names:

@@ -79,6 +79,7 @@ class Redactor:
 
         `source` is the log that it quotes from, whose other lines may tell what is a name.
         Fields named in `usable` hold paths that must still work, and keep their folders.
+        A value may list strings that only look like secrets, as its `not_secret`.
 
         >>> Redactor(names=[]).value(["cd /home/jo.ann/x1y", "lost jo.ann-2"])
         ['cd /home/<user>/<dir>', 'lost <user>-2']
@@ -89,7 +90,8 @@ class Redactor:
 
         if self._secrets is None:
             self._secrets = secrets_of(self._environment)
-        document = Document(self._secrets | masked(), self._names, self._folders, usable)
+        public = getattr(value, "not_secret", ())
+        document = Document(self._secrets | masked(), self._names, self._folders, usable, public)
         walk(value, document.read)
         if source:
             document.read(_ends(source))
