@@ -159,9 +159,10 @@ def new_home(
         return bool(statement) and not isinstance(statement, Import)
 
     among = _close_by(origin, old, new)[:most_files] if most_files else None
-    homes = list(islice(new.defining(origin.name, variables=True, among=among), 50))
     # A stub may go on listing what its compiled module has lost.
-    stayed = (each for each in homes if each.path == origin.module.path and not each.is_stub)
+    same = [] if origin.module.is_stub else [origin.module.path]
+    stayed = new.defining(origin.name, variables=True, among=same)
+    homes = islice(new.defining(origin.name, variables=True, among=among), 50)
     moved = (module for module in homes if not had_it(module.path) and is_it(module))
     home = next(stayed, None) or next(moved, None)
     return home if home and home.path != was.module.path else None

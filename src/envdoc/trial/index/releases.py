@@ -163,13 +163,16 @@ def _fetched(name: str, url: str, settings: IndexSettings, lacking: set[int]) ->
 
 
 def _on_disk(name: str, path: Path) -> list[File]:
-    import pypi_simple
-
     page = path if path.is_file() else path / "index.html"
+    names = os.listdir(path) if path.is_dir() else []
+    names = [file for file in names if canonicalize_name(file).startswith(f"{name}-")]
+    if not (names or page.is_file()):
+        return []
+    import pypi_simple  # which takes a tenth of a second
+
     if page.is_file():
         listed = pypi_simple.ProjectPage.from_html(name, page.read_bytes(), page.as_uri())
         return _files_of(name, listed.packages)
-    names = os.listdir(path) if path.is_dir() else []
     links = (pypi_simple.Link(file, (path / file).as_uri(), {}) for file in names)
     return _files_of(name, [pypi_simple.DistributionPackage.from_link(at, name) for at in links])
 
