@@ -96,3 +96,8 @@ def test_room_needs_idle_cores_and_free_memory(monkeypatch, busy, cores, memory,
     monkeypatch.setattr(headroom, "collect_cgroup", lambda _: None)
     like = Outcome(verdict="fail", cores=cores, largest_process=memory)
     assert headroom.has_room_for_two(like) is expected
+
+
+def test_no_room_is_claimed_where_the_cores_are_not_known(monkeypatch):
+    monkeypatch.delattr(os, "sched_getaffinity")
+    assert not headroom.has_room_for_two(Outcome(verdict="fail"))

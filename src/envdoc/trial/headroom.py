@@ -15,6 +15,8 @@ _MEMORY_MARGIN = 2
 
 def has_room_for_two(like: Outcome) -> bool:
     """Of runs that take what this one took."""
+    if not hasattr(os, "sched_getaffinity"):  # macOS, where containers run in a machine apart
+        return False
     cores, group = max(like.cores, 1), collect_cgroup(Tree())
     busy = psutil.cpu_percent(_GLANCE_SECONDS, percpu=True)
     idle = sum(1 - busy[core] / 100 for core in os.sched_getaffinity(0) if core < len(busy))
