@@ -44,7 +44,7 @@ def report(
     from envdoc.diagnose.evidence import Evidence
     from envdoc.failure.digest import digest_file
     from envdoc.render.report import NotebookReport, report_markdown
-    from envdoc.render.report_sections import package_names
+    from envdoc.render.report_focus import package_names
 
     featured = package_names([package] if package else [])
     digest = digest_file(str(log)) if log else None

@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from envdoc.bisect.axes.commits import Commits
@@ -118,7 +119,7 @@ class _Sides:
         versions = [_built(trial).python_version for trial in self.trials]
         series = [".".join(version.split(".")[:2]) for version in versions]
         pythons = versions if series[0] == series[1] and versions[0] != versions[1] else series
-        wanted = [self._requirements(trial, self._used()) for trial in self.trials]
+        wanted = [self._requirements(trial, self._used) for trial in self.trials]
         installs = self._shared(wanted, "pins.txt", "-r")
         if any(
             _built(t).packages[n].installer == "conda" for t in self.trials for n in self._own(t)
@@ -164,7 +165,7 @@ class _Sides:
         return sides
 
     def _in_images(self, runs: Sequence[list[str]]) -> list[list[list[str]]]:
-        used = self._used()
+        used = self._used
         wanted = [self._requirements(t, used & _built(t).installed.keys()) for t in self.trials]
         if "torch" in used:
             self.recipe.notes.append("Give the container a GPU if the repro needs one.")
@@ -200,6 +201,7 @@ class _Sides:
             runs.append([*lead, *command])
         return runs
 
+    @cached_property
     def _used(self) -> set[str]:
         """What either side imported or was given, and all that those require."""
         found = {self.cause.change.name, *(change.name for change in self.cause.companions)}
@@ -218,7 +220,7 @@ class _Sides:
         return {name for name in found if any(name in each.packages for each in environments)}
 
     def _own(self, trial: Trial) -> set[str]:
-        return self._used() & _built(trial).packages.keys()
+        return self._used & _built(trial).packages.keys()
 
     def _not_condas(self, trial: Trial) -> set[str]:
         return {n for n in self._own(trial) if _built(trial).packages[n].installer != "conda"}

@@ -6,7 +6,6 @@ to stop early, so the two never hold a whole job's memory each.
 """
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 
 from envdoc.bisect.bisection import Bisection
 from envdoc.bisect.tester import Step
@@ -37,11 +36,7 @@ def run_both_sides(bisection: Bisection, first_bad: int, failing: Trial, step: S
         elif trial:
             _log.debug("%s did not go as its files say, and is to be run alone", label)
 
-    pool = ThreadPoolExecutor(2)
-    try:
-        list(pool.map(run, untried))
-    finally:
-        pool.shutdown(wait=False)
+    tester.each(run, list(untried), at_once=2)
 
 
 def _is_in_files(bisection: Bisection, failing: Trial) -> bool:

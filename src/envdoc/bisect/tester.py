@@ -155,11 +155,12 @@ class Tester:
         if all(self.falls_short(run, question) for run in self.history.repeats(passing)):
             self.repeat(passing, Step(question))
 
-    def each(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Side by side, as far as `--jobs` allows."""
-        if self.runner.jobs == 1 or len(items) < 2:
+    def each(self, work: Callable[[T], R], items: Sequence[T], at_once: int = 0) -> list[R]:
+        """Side by side, by default as far as `--jobs` allows."""
+        at_once = at_once or self.runner.jobs
+        if at_once == 1 or len(items) < 2:
             return list(map(work, items))
-        pool = ThreadPoolExecutor(self.runner.jobs)
+        pool = ThreadPoolExecutor(at_once)
         try:
             return list(pool.map(work, items))
         finally:

@@ -65,7 +65,7 @@ def command(
     """
     from envdoc.fingerprint.collect import collect
     from envdoc.fingerprint.source import is_image
-    from envdoc.render.report_sections import package_names
+    from envdoc.render.report_focus import package_names
 
     if image is not None and not is_image(image):
         raise click.UsageError(f"`{image}` is not `docker://IMAGE`; an environment is `--python`")

@@ -10,13 +10,13 @@ from envdoc.diagnose.report import Report
 from envdoc.fingerprint.saved import pack, saved_text
 from envdoc.render.escape import markdown_block, markdown_fold, markdown_text, printable
 from envdoc.render.findings import findings_markdown, findings_text
+from envdoc.render.report_focus import without_idle_interfaces
 from envdoc.render.report_sections import (
     Rows,
     details,
     freeze,
     package_lists,
     summary,
-    without_idle_interfaces,
 )
 from envdoc.render.run import run_overview
 

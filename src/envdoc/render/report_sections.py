@@ -1,13 +1,8 @@
 """A fingerprint as labelled lines for people, whatever the format."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-from packaging.utils import canonicalize_name
-
-from envdoc.errors import EnvdocError
 from envdoc.fingerprint.model import (
     Amd,
     Check,
@@ -37,15 +32,6 @@ _KEY_PACKAGES = (
     "intel-extension-for-pytorch", "ipex-llm", "numpy",
 )  # fmt: skip
 _LIMITS_IN_BYTES = ("memlock", "stack", "as", "core")
-
-
-def package_names(given: Iterable[str]) -> list[str]:
-    """Normalised, for `summary`. One may hold several, with commas between."""
-    names = [name.strip() for text in given for name in text.split(",")]
-    for name in names:
-        if not re.fullmatch(r"[^\W_][\w.-]*", name, re.ASCII):
-            raise EnvdocError(f"`{name}` is not a package's name", hint="write it as pip takes it")
-    return list(dict.fromkeys(map(canonicalize_name, names)))
 
 
 def summary(fingerprint: Fingerprint, featured: Sequence[str] = ()) -> Rows:
@@ -134,24 +120,6 @@ def freeze(fingerprint: Fingerprint) -> str:
 
     hidden = (f"# a hidden copy: {each.name} {_package(each)}" for each in fingerprint.duplicates)
     return "\n".join([*map(line, fingerprint.packages), *hidden])
-
-
-def without_idle_interfaces(fingerprint: Fingerprint) -> Fingerprint:
-    """A host of containers has hundreds. One that a variable may select is not idle."""
-    if not (network := fingerprint.network):
-        return fingerprint
-    settings = (value for name, value in fingerprint.variables.items() if name.endswith("IFNAME"))
-    selected = tuple(re.findall(r"[\w.-]+", " ".join(settings)))
-    has_ipv4 = any(
-        each.has_address and each.up and each.name != "lo" for each in network.interfaces
-    )
-    kept = [
-        each
-        for each in network.interfaces
-        if not (each.virtual and (each.up is False or (has_ipv4 and each.has_address is False)))
-        or each.name.startswith(selected)
-    ]
-    return replace(fingerprint, network=replace(network, interfaces=kept))
 
 
 def _featured(name: str, fingerprint: Fingerprint) -> str:
